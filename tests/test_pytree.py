@@ -119,7 +119,7 @@ def test_generated_flatten_accepts_exactly_the_trees_that_fit():
 
 
 def test_generated_code_treats_keys_as_data():
-    value = {"'}; raise SystemExit #\n": 1, "{x}": Box((2,), "\\\"")}
+    value = {"'}; raise SystemExit #\n": 1, "{x}": Box((2,), '\\"')}
     leaves, treedef = tree.flatten(value)
     assert specialised_flatten(treedef)(value) == (1, 2)
     assert specialised_unflatten(treedef)(leaves) == value

@@ -236,7 +236,9 @@ def register_dataclass(
         raise TypeError(f"{call}: pass both data_fields and meta_fields or, for a dataclass only, neither.")
     child_names, static_names = tuple(data_fields), tuple(meta_fields)
     if both := set(child_names) & set(static_names):
-        raise ValueError(f"{call}: {sorted(both)} are in data_fields and in meta_fields. Choose one for each.")
+        raise ValueError(
+            f"{call}: {sorted(both)} are in data_fields and in meta_fields. Choose one for each."
+        )
     names = child_names + static_names
     if is_dataclass:
         _check_fields(call, set(names), {field.name for field in fields if field.init})
