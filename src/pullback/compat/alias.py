@@ -136,7 +136,7 @@ def _submodule(name: str) -> ModuleType:
     return importlib.import_module(f"jax.{name}")
 
 
-def _move_into_jax(cls: type) -> None:
+def _move_into_jax(cls: type[Value]) -> None:
     """Rename the module of `cls` and its subclasses: libraries choose a backend by its first component."""
     home = cls.__module__
     if home.startswith("pullback."):
