@@ -1,0 +1,1 @@
+"""Schedules, LLVM text, threads and the call boundary for CPUs."""

@@ -1,0 +1,296 @@
+"""Plans sums of products: matrix products, batched or not, and convolutions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import prod
+
+from pullback.compiler import index, scalar
+from pullback.compiler.builder import Builder, Indices
+from pullback.compiler.expression import Expr, variable
+from pullback.compiler.graph import Formula, Tensor
+from pullback.compiler.reduction import LONGEST_UNROLLED, Element, reduce_elements, reduce_tensor
+from pullback.compiler.statements import Level, Loop, Statement, Tile
+from pullback.core import dtypes
+from pullback.core.dtypes import DType
+from pullback.core.types import Shape
+
+# Products with fewer multiplications than this in each matrix cannot repay a call of the tile kernel.
+_SMALLEST_TILED = 384
+# Each row of a tile takes an address register, of which x86 can spare eight.
+_MOST_ROWS = 8
+# Terms in one run of a tile. Longer sums are cut, for accuracy and so that the operands stay in cache; into
+# shorter pieces where the result is small, since the pieces are then all that threads can share.
+_LONGEST_SUM = 2048
+_SHORT_SUM = 256
+_SMALL_RESULT = 1 << 15
+# A right operand of up to this many bytes stays in the second-level cache while rows go by.
+_CACHED_BYTES = 256 << 10
+# Strides from here up use so few cache sets that a copy in panel order pays.
+_CONFLICTING_STRIDE = 1024
+
+
+def contract(k: Builder, shape: Shape, depth: Shape, left: Element, right: Element, dtype: DType) -> Tensor:
+    """Return the tensor of `shape` that sums `left * right` over further axes with the extents `depth`.
+
+    Both functions take the result's indices followed by the summed ones.
+    """
+    domain = (*shape, *depth)
+    working = dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
+    if working is not dtype:
+        total = contract(k, shape, depth, left, right, working)
+        return k.compute(shape, lambda at: scalar.convert(total[at], dtype))
+    axes = index.axes_of(domain)
+    x, y = scalar.convert(left(axes), dtype), scalar.convert(right(axes), dtype)
+    if dtype not in dtypes.INEXACT or not _deserves_tiles(axes[: len(shape)], prod(depth), x, y):
+        return _summed(k, shape, domain, x, y)
+    if dtype in dtypes.FLOATING:
+        return _tiled(k, shape, domain, x, y)
+    (a, b), (c, d) = ((scalar.real(z), scalar.imag(z)) for z in (x, y))
+    ac, bd, ad, bc = (_tiled(k, shape, domain, *pair) for pair in ((a, c), (b, d), (a, d), (b, c)))
+    return k.compute(shape, lambda at: scalar.make_complex(ac[at] - bd[at], ad[at] + bc[at]))
+
+
+def _deserves_tiles(result_axes: Indices, terms: int, x: Expr, y: Expr) -> bool:
+    rows, columns = (
+        prod(index.extent(axis) for axis in result_axes if axis.variables & a.variables & ~b.variables)
+        for a, b in ((x, y), (y, x))
+    )
+    return terms > LONGEST_UNROLLED and min(rows, columns) > 1 and rows * columns * terms >= _SMALLEST_TILED
+
+
+def _through_views(element: Expr) -> tuple[Tensor, Expr] | None:
+    """Return the tensor that `element` finally reads and the offset in it, if that is affine."""
+    found = None
+    while element.op == "read":
+        tensor = element.attribute
+        offset = index.flatten(element.args, tensor.shape)
+        if all(atom.op == "variable" for atom in index.split(offset)[0]):
+            found = tensor, offset
+        if not isinstance(tensor, Formula) or tensor.body.op != "read":
+            break
+        element = tensor.instance(element.args)
+    return found
+
+
+def _summed(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor:
+    """Sum as an ordinary reduction, with the loops in the order of the larger operand's memory."""
+    axes = index.axes_of(domain)
+    order = list(range(len(domain)))
+    places = [place for place in map(_through_views, (x, y)) if place]
+    if places and prod(domain[len(shape) :]) > LONGEST_UNROLLED:
+        strides = index.split(max(places, key=lambda place: place[0].size)[1])[0]
+        order.sort(key=lambda axis: -abs(strides.get(axes[axis], 1 << 62)))
+    term = scalar.product(x, y)
+    total = reduce_elements(
+        k,
+        "add",
+        tuple(domain[axis] for axis in order),
+        [position for position, axis in enumerate(order) if axis >= len(shape)],
+        lambda at: scalar.substitute(
+            term, {axes[axis]: value for axis, value in zip(order, at, strict=True)}
+        ),
+    )
+    return k.compute(shape, lambda at: total[[at[axis] for axis in order if axis < len(shape)]])
+
+
+@dataclass(eq=False)
+class _Axis:
+    """A loop of the contraction, with the distance of one step in each tensor."""
+
+    extent: int
+    left: int
+    right: int
+    out: int
+
+    def swapped(self) -> _Axis:
+        return replace(self, left=self.right, right=self.left)
+
+
+def _in_memory(k: Builder, element: Expr, axes: Indices) -> tuple[Tensor, Expr]:
+    if place := _through_views(element):
+        return place
+    if element.op in ("convert", "real", "imag") and (place := _through_views(element.args[0])):
+        source = place[0]
+        return k.compute(source.shape, lambda at: scalar.with_operands(element, (source[at],))), place[1]
+    used = [axis for axis in axes if axis.variables & element.variables]
+    shape = tuple(map(index.extent, used))
+    copy = k.compute(shape, lambda at: scalar.substitute(element, dict(zip(used, at, strict=True))))
+    return copy, index.flatten(used, shape)
+
+
+def _coalesced(axes: Sequence[_Axis]) -> list[_Axis]:
+    merged: list[_Axis] = []
+    for axis in axes:
+        spans = tuple(axis.extent * step for step in (axis.left, axis.right, axis.out))
+        if merged and (merged[-1].left, merged[-1].right, merged[-1].out) == spans:
+            merged[-1] = replace(axis, extent=merged[-1].extent * axis.extent)
+        elif axis.extent > 1:
+            merged.append(axis)
+    return merged
+
+
+def _tiled(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor:
+    axes = index.axes_of(domain)
+    (left, left_offset), (right, right_offset) = _in_memory(k, x, axes), _in_memory(k, y, axes)
+    out_offset = index.flatten(axes[: len(shape)], shape)
+    strides = [index.split(offset)[0] for offset in (left_offset, right_offset, out_offset)]
+    loops = [
+        _Axis(size, *(terms.get(axis, 0) for terms in strides))
+        for size, axis in zip(domain, axes, strict=True)
+    ]
+    kept = _coalesced(loops[: len(shape)])
+    summed = _coalesced(sorted(loops[len(shape) :], key=lambda axis: -abs(axis.left) - abs(axis.right)))
+    lanes = k.machine.vector_bytes // x.dtype.itemsize
+    operands = [_Operand(tensor, offset - index.linear(terms.items())) for tensor, offset, terms in (
+        (left, left_offset, {axis: strides[0].get(axis, 0) for axis in axes}),
+        (right, right_offset, {axis: strides[1].get(axis, 0) for axis in axes}),
+    )]  # fmt: skip
+
+    def cost(column: _Axis) -> float:
+        """Cycles for the multiplications, and for transposing what does not run along `column`."""
+        multiplications = prod(domain) / column.extent * -(-column.extent // lanes) / 2
+        operand = right if column.right else left
+        # An operand that a loop does not change is transposed once, outside it.
+        moved = operand.size * (k.home([operand]) is k.block) * (column.left + column.right != 1)
+        return multiplications + 1.5 * (moved + prod(shape) * (column.out != 1))
+
+    column = min((axis for axis in reversed(kept) if bool(axis.left) != bool(axis.right)), key=cost)
+    position = kept.index(column)
+    if column.left:
+        kept, summed = [axis.swapped() for axis in kept], [axis.swapped() for axis in summed]
+        operands.reverse()
+    order = [*range(position), *range(position + 1, len(kept)), position]
+    result = _Tiling(k, [kept[at] for at in order], summed, *operands).result()
+    extents = tuple(axis.extent for axis in kept)
+    return k.reshape(k.compute(extents, lambda at: result[[at[axis] for axis in order]]), shape)
+
+
+@dataclass
+class _Operand:
+    tensor: Tensor
+    start: Expr
+
+
+@dataclass(eq=False)
+class _Blocks:
+    """An axis cut into blocks of `size`. The last block moves back to fit, and repeats some work."""
+
+    axis: _Axis
+    size: int
+
+    @property
+    def count(self) -> int:
+        return -(-self.axis.extent // self.size)
+
+    def first(self, block: Expr) -> Expr:
+        return scalar.apply("min", block * self.size, self.axis.extent - self.size)
+
+
+class _Tiling:
+    """The loops around one `Tile`. The last of `kept` is the column axis, which the left operand lacks."""
+
+    def __init__(
+        self, k: Builder, kept: list[_Axis], summed: list[_Axis], left: _Operand, right: _Operand
+    ) -> None:
+        self.k, self.summed, self.left, self.right = k, summed, left, right
+        self.shape, self.dtype = tuple(axis.extent for axis in kept), left.tensor.dtype
+        for position, axis in enumerate(kept):
+            axis.out = prod(self.shape[position + 1 :])
+        row = max(
+            (axis for axis in reversed(kept[:-1]) if not axis.right), key=lambda axis: min(axis.extent, 16)
+        )
+        self.rows, self.columns = self._tile_shape(row, kept[-1])
+        blocks = {row: self.rows, kept[-1]: self.columns}
+        self.blocks = [blocks.get(axis) or _Blocks(axis, 1) for axis in kept]
+        self.terms = prod(axis.extent for axis in summed)
+
+    def _tile_shape(self, row: _Axis, column: _Axis) -> tuple[_Blocks, _Blocks]:
+        machine = self.k.machine
+        lanes = machine.vector_bytes // self.dtype.itemsize
+
+        def cycles(tile: tuple[int, int]) -> float:
+            # Two multiplications or two loads a cycle, four cycles of latency, and the second-level cache.
+            rows, vectors = tile
+            step = max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.3 * vectors + 0.1 * rows
+            return -(-row.extent // rows) * -(-column.extent // (vectors * lanes)) * step
+
+        tiles = [
+            (rows, vectors)
+            for rows in range(1, min(row.extent, _MOST_ROWS) + 1)
+            for vectors in range(1, 5)
+            if (rows + 1) * vectors < machine.vector_registers
+        ]
+        rows, vectors = min(tiles, key=cycles)
+        return _Blocks(row, rows), _Blocks(column, min(vectors * lanes, column.extent))
+
+    def _packed(self, operand: _Operand, side: str, inner: _Blocks) -> Callable[[dict[_Blocks, Expr]], Expr]:
+        """Copy an operand so that each tile reads consecutive memory; return where a tile starts in the copy."""
+        outer = [blocks for blocks in self.blocks if getattr(blocks.axis, side)]
+        shape = (*(blocks.count for blocks in outer), *(axis.extent for axis in self.summed), inner.size)
+        source, start = operand.tensor, operand.start
+        flat = self.k.reshape(source, (source.size,))
+
+        def element(at: Indices) -> Expr:
+            firsts = [blocks.first(block) for blocks, block in zip(outer, at, strict=False)]
+            axes = [*(blocks.axis for blocks in outer), *self.summed, inner.axis]
+            steps = [getattr(axis, side) for axis in axes]
+            return flat[[index.linear(zip([*firsts, *at[len(outer) :]], steps, strict=True)) + start]]
+
+        operand.tensor = self.k.compute(shape, element)
+        for position, axis in enumerate([*self.summed, inner.axis], len(outer)):
+            setattr(axis, side, prod(shape[position + 1 :]))
+        zeros = [index.index(0)] * (len(self.summed) + 1)
+        return lambda at: index.flatten([*(at[blocks] for blocks in outer), *zeros], shape)
+
+    def _placed(self, operand: _Operand, side: str, inner: _Blocks) -> Callable[[dict[_Blocks, Expr]], Expr]:
+        reuses = prod(blocks.count for blocks in self.blocks if not getattr(blocks.axis, side))
+        stride = abs(getattr(self.summed[-1], side)) * self.dtype.itemsize
+        conflicts = stride >= _CONFLICTING_STRIDE and self.terms >= 64 and reuses >= 4
+        if conflicts or (side == "right" and inner.axis.right != 1):
+            return self._packed(operand, side, inner)
+        return lambda at: self._offset(at, side) + operand.start
+
+    def _offset(self, at: dict[_Blocks, Expr], side: str) -> Expr:
+        return index.linear((blocks.first(at[blocks]), getattr(blocks.axis, side)) for blocks in self.blocks)
+
+    def result(self) -> Tensor:
+        size, outermost = prod(self.shape), self.summed[0]
+        longest = _SHORT_SUM if size <= _SMALL_RESULT and self.terms >= 4 * _SHORT_SUM else _LONGEST_SUM
+        piece = -(-outermost.extent // min(outermost.extent, -(-self.terms // longest)))
+        pieces = -(-outermost.extent // piece)
+        columns = prod(blocks.axis.extent for blocks in self.blocks if not blocks.axis.left)
+        cached = columns * self.terms // pieces * self.dtype.itemsize <= _CACHED_BYTES
+        # Batches outermost; then rows, if the right operand stays in cache, and otherwise its panels.
+        order = sorted(
+            self.blocks,
+            key=lambda b: 0 if b.axis.left and b.axis.right else 1 + (cached == (not b.axis.left)),
+        )
+        left_start = self._placed(self.left, "left", self.rows)
+        right_start = self._placed(self.right, "right", self.columns)
+        counts = (pieces, *(blocks.count for blocks in order))
+        task = variable("tile", prod(counts))
+        part, *positions = index.unflatten(task, counts)
+        at, first = dict(zip(order, positions, strict=True)), part * piece
+        levels = [Level(index.index(axis.extent), axis.left, axis.right) for axis in self.summed]
+        levels[0] = levels[0]._replace(steps=scalar.apply("min", outermost.extent - first, piece))
+        offsets = (
+            self._offset(at, "out") + part * size,
+            left_start(at) + first * outermost.left,
+            right_start(at) + first * outermost.right,
+        )
+        operands, row = (self.left.tensor, self.right.tensor), self.rows.axis
+
+        def nest(outputs: Sequence[Tensor]) -> Statement:
+            sizes = self.rows.size, self.columns.size
+            return Loop(
+                task, [Tile(outputs[0], *operands, offsets, *sizes, row.out, row.left, tuple(levels))], 1
+            )
+
+        [partial_sums] = self.k.routine(operands, [((pieces, *self.shape), self.dtype)], nest)
+        if pieces == 1:
+            return self.k.reshape(partial_sums, self.shape)
+        return self.k.reshape(
+            reduce_tensor(self.k, "add", self.k.reshape(partial_sums, (pieces, size)), [0]), self.shape
+        )

@@ -1,0 +1,134 @@
+"""Plans reductions. Where a sum splits depends on its shape alone, so any number of threads gives the same bits."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from itertools import product
+from math import prod
+
+from pullback.compiler import index, scalar
+from pullback.compiler.builder import Builder, Indices
+from pullback.compiler.expression import Expr
+from pullback.compiler.graph import Tensor
+from pullback.core import dtypes
+from pullback.core.types import Shape
+
+Element = Callable[[Indices], Expr]
+
+# Sums of this many terms are written out, so that they fuse like any other arithmetic.
+LONGEST_UNROLLED = 4
+# A reduction over fewer elements than this is not worth sharing between threads.
+_SMALLEST_SPLIT = 1 << 15
+# Elements in one block of a long run. With 64 lanes, each accumulator adds 64 terms.
+_BLOCK = 4096
+# A row of at most this many results is accumulated in registers; a longer one in memory, as rows stream by.
+_WIDEST_IN_REGISTERS = 64
+# Rows that one accumulator takes in turn, which bounds the rounding error, and the number of partial results
+# that is enough to keep threads busy.
+_MOST_ROWS = 512
+_CHUNKS = 16
+
+
+def reduce_elements(k: Builder, op: str, domain: Shape, axes: Sequence[int], element: Element) -> Tensor:
+    """Return `element` combined by `op` over `axes` of `domain`, whose order should be that of memory."""
+    shape = tuple(size for axis, size in enumerate(domain) if axis not in axes)
+    sample = element(index.axes_of(domain))
+    if sample.dtype in dtypes.HALF:
+        wide = reduce_elements(k, op, domain, axes, lambda at: scalar.convert(element(at), dtypes.FLOAT32))
+        return k.compute(shape, lambda at: scalar.convert(wide[at], sample.dtype))
+    start = scalar.identity(op, sample.dtype)
+    terms = prod(domain[axis] for axis in axes)
+    if terms <= LONGEST_UNROLLED:
+        return k.compute(shape, partial(_written_out, op, domain, sorted(axes), element, start))
+    long_axes = [axis for axis, size in enumerate(domain) if size != 1]
+
+    def squeezed(at: Indices) -> Expr:
+        by_axis = dict(zip(long_axes, at, strict=True))
+        return element(tuple(by_axis.get(axis, index.index(0)) for axis in range(len(domain))))
+
+    reduced = [axis in axes for axis in long_axes]
+    return k.reshape(
+        _Plan(k, op, start).reduce(tuple(domain[axis] for axis in long_axes), reduced, squeezed), shape
+    )
+
+
+def reduce_tensor(k: Builder, op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """Return `x` combined by `op` over `axes`."""
+    return reduce_elements(k, op, x.shape, axes, x.__getitem__)
+
+
+def _written_out(
+    op: str, domain: Shape, axes: Sequence[int], element: Element, start: Expr, at: Indices
+) -> Expr:
+    values = []
+    for point in product(*(range(domain[axis]) for axis in axes)):
+        indices = list(at)
+        for axis, position in zip(axes, point, strict=True):
+            indices.insert(axis, index.index(position))
+        values.append(element(tuple(indices)))
+    return reduce(partial(scalar.apply, op), values) if values else start
+
+
+class _Plan:
+    def __init__(self, k: Builder, op: str, start: Expr) -> None:
+        self.k, self.op, self.start = k, op, start
+
+    def reduce(self, domain: Shape, reduced: list[bool], element: Element) -> Tensor:
+        kept = [axis for axis, gone in enumerate(reduced) if not gone]
+        last_reduced = max(axis for axis, gone in enumerate(reduced) if gone)
+        row = prod(domain[last_reduced + 1 :])
+        if reduced[-1] and domain[-1] > (16 if kept else 4) * _BLOCK:
+            return self._in_blocks(domain, reduced, element, len(domain) - 1, _BLOCK)
+        if reduced[0] and prod(domain) >= _SMALLEST_SPLIT:
+            if not kept and prod(domain[1:]) >= _WIDEST_IN_REGISTERS:
+                return reduce_tensor(
+                    self.k, self.op, self.reduce(domain, [False, *reduced[1:]], element), [0]
+                )
+            rows = min(_MOST_ROWS, -(-domain[0] // _CHUNKS))
+            if row > _WIDEST_IN_REGISTERS and rows >= 8:
+                return self._in_chunks(domain, reduced, element, rows)
+            if row <= _WIDEST_IN_REGISTERS:
+                return self._in_blocks(domain, reduced, element, 0, rows)
+        if not reduced[-1] and domain[last_reduced] > 4 * _MOST_ROWS:
+            return self._in_blocks(domain, reduced, element, last_reduced, _MOST_ROWS)
+        order = list(range(len(domain)))
+        if 1 < row <= _WIDEST_IN_REGISTERS or (reduced[0] and kept):
+            # Results outermost, except that a long last axis stays innermost to stream through memory.
+            streams = row > _WIDEST_IN_REGISTERS
+            order.sort(key=lambda axis: 2 if streams and axis == len(domain) - 1 else reduced[axis])
+
+        def write(at: Indices) -> tuple[list[Expr], Expr, None]:
+            indices = tuple(at[order.index(axis)] for axis in range(len(domain)))
+            return [indices[axis] for axis in kept], element(indices), None
+
+        base = self.k.compute(tuple(domain[axis] for axis in kept), lambda _: self.start)
+        return self.k.update(base, tuple(domain[axis] for axis in order), write, self.op)
+
+    def _in_blocks(
+        self, domain: Shape, reduced: list[bool], element: Element, axis: int, size: int
+    ) -> Tensor:
+        """Cut `axis` into blocks, reduce within each, and then over them."""
+        length = domain[axis]
+        size = next((fit for fit in range(size, size // 2, -1) if length % fit == 0), size)
+
+        def blocked(at: Indices) -> Expr:
+            position = at[axis] * size + at[axis + 1]
+            return scalar.select(
+                position < length, element((*at[:axis], position, *at[axis + 2 :])), self.start
+            )
+
+        split = (*domain[:axis], -(-length // size), size, *domain[axis + 1 :])
+        within = [at + (at >= axis) for at, gone in enumerate(reduced) if gone]
+        partial_results = reduce_elements(self.k, self.op, split, within, blocked)
+        return reduce_tensor(self.k, self.op, partial_results, [reduced[:axis].count(False)])
+
+    def _in_chunks(self, domain: Shape, reduced: list[bool], element: Element, rows: int) -> Tensor:
+        """Like `_in_blocks` on the first axis, but keep that axis whole, so as to merge with other row loops."""
+        kept = [axis for axis, gone in enumerate(reduced) if not gone]
+        base = self.k.compute((-(-domain[0] // rows), *(domain[axis] for axis in kept)), lambda _: self.start)
+        partial_results = self.k.update(
+            base,
+            domain,
+            lambda at: ([at[0] // rows, *(at[axis] for axis in kept)], element(at), None),
+            self.op,
+        )
+        return reduce_tensor(self.k, self.op, partial_results, [0])

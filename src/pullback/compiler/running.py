@@ -1,0 +1,37 @@
+"""Plans running totals."""
+
+from pullback.compiler import scalar
+from pullback.compiler.builder import Builder, Indices
+from pullback.compiler.expression import Expr
+from pullback.compiler.graph import Tensor
+from pullback.core import dtypes
+
+# A longer floating-point run is cut into blocks of this length, which bounds the growth of rounding errors.
+_BLOCK = 1024
+
+
+def accumulate(k: Builder, op: str, x: Tensor, axis: int) -> Tensor:
+    """Return the running combination of `x` by `op` along `axis`."""
+    if x.dtype in dtypes.HALF:
+        wide = accumulate(k, op, k.compute(x.shape, lambda at: scalar.convert(x[at], dtypes.FLOAT32)), axis)
+        return k.compute(x.shape, lambda at: scalar.convert(wide[at], x.dtype))
+    length = x.shape[axis]
+    if length <= 4 * _BLOCK or x.dtype not in dtypes.INEXACT:
+        return k.accumulate(op, x, axis)
+    before, after, count = x.shape[:axis], x.shape[axis + 1 :], -(-length // _BLOCK)
+    blocks = k.compute(
+        (*before, count, _BLOCK, *after),
+        lambda at: x[[*at[:axis], at[axis] * _BLOCK + at[axis + 1], *at[axis + 2 :]]],
+    )
+    within = k.accumulate(op, blocks, axis + 1)
+    totals = k.compute(
+        (*before, count, *after), lambda at: within[[*at[: axis + 1], _BLOCK - 1, *at[axis + 1 :]]]
+    )
+    across = accumulate(k, op, totals, axis)
+
+    def joined(at: Indices) -> Expr:
+        earlier = across[[*at[:axis], at[axis] - 1, *at[axis + 2 :]]]
+        return scalar.select(at[axis] > 0, scalar.apply(op, earlier, within[at]), within[at])
+
+    whole = k.reshape(k.compute(blocks.shape, joined), (*before, count * _BLOCK, *after))
+    return k.compute(x.shape, whole.__getitem__)

@@ -1,0 +1,256 @@
+"""The loop IR after fusion: loops over stores into memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+from typing import NamedTuple
+
+from pullback.compiler import index
+from pullback.compiler.expression import Expr, walk
+from pullback.compiler.graph import Tensor, weight
+
+Rewrite = Callable[[Expr], Expr]
+# The number of steps assumed of a loop whose length is not known.
+_TYPICAL_STEPS = 16
+
+
+class Access(NamedTuple):
+    """A read or a write of one element, or, without an offset, of any part of a tensor."""
+
+    tensor: Tensor
+    offset: Expr | None
+    is_write: bool
+
+
+class Statement:
+    """One step of a program."""
+
+    @property
+    def children(self) -> Sequence[Statement]:
+        return ()
+
+    def own_accesses(self) -> Iterable[Access]:
+        """Return the accesses that are not those of a nested statement."""
+        return ()
+
+    @cached_property
+    def accesses(self) -> list[Access]:
+        return [*self.own_accesses(), *[access for child in self.children for access in child.accesses]]
+
+    @cached_property
+    def work(self) -> int:
+        """An estimate of the scalar instructions that running the statement takes."""
+        return sum([child.work for child in self.children])
+
+    @cached_property
+    def length(self) -> int:
+        """An estimate of the instructions in the statement's code."""
+        return 4 + sum([child.length for child in self.children])
+
+    def rewritten(self, rewrite: Rewrite) -> Statement:
+        """Return the statement with each expression passed through `rewrite`."""
+        return self
+
+    def with_bodies(self, change: Callable[[Sequence[Statement]], Sequence[Statement]]) -> Statement:
+        """Return the statement with each nested sequence of statements passed through `change`."""
+        return self
+
+
+def _loads(parts: Iterable[Expr]) -> list[Access]:
+    return [Access(part.attribute, part.args[0], False) for part in parts if part.op == "load"]
+
+
+@dataclass(eq=False)
+class Store(Statement):
+    """Where `guard` holds, puts `value` at `offset`, or joins it to what is there by `combine`."""
+
+    tensor: Tensor
+    offset: Expr
+    value: Expr
+    guard: Expr
+    combine: str | None = None
+
+    @cached_property
+    def parts(self) -> list[Expr]:
+        return walk([self.value, self.offset, self.guard])
+
+    def own_accesses(self) -> Iterable[Access]:
+        return [*_loads(self.parts), Access(self.tensor, self.offset, True)]
+
+    @cached_property
+    def work(self) -> int:
+        return weight(self.parts) + len(self.accesses)
+
+    @cached_property
+    def length(self) -> int:
+        return self.work + len(self.accesses)
+
+    def rewritten(self, rewrite: Rewrite) -> Store:
+        return Store(
+            self.tensor, rewrite(self.offset), rewrite(self.value), rewrite(self.guard), self.combine
+        )
+
+
+@dataclass(eq=False)
+class Copy(Statement):
+    """Copies a whole tensor. It disappears if the two can share their memory."""
+
+    target: Tensor
+    source: Tensor
+
+    def own_accesses(self) -> Iterable[Access]:
+        return Access(self.source, None, False), Access(self.target, None, True)
+
+
+@dataclass(eq=False)
+class Loop(Statement):
+    """Runs `body` for each value of `variable`."""
+
+    variable: Expr
+    body: Sequence[Statement]
+    # Runs of this many steps are independent of each other; 0 if steps must follow one another.
+    grain: int = 0
+    # Whether neighbouring steps may share a vector: they are independent or only accumulate.
+    vectorisable: bool = False
+    # Whether this is a loop of the user's, whose body is a whole block with carries.
+    is_block: bool = False
+    # The schedule: steps in one vector, whether threads share the steps, and the tensors of which each
+    # step has a copy of its own, with their sizes.
+    lanes: int = 1
+    threaded: bool = False
+    private: tuple[tuple[Tensor, int], ...] = ()
+
+    @property
+    def children(self) -> Sequence[Statement]:
+        return self.body
+
+    @property
+    def steps(self) -> int:
+        return index.extent(self.variable)
+
+    @cached_property
+    def work(self) -> int:
+        return self.steps * sum([child.work for child in self.body])
+
+    def rewritten(self, rewrite: Rewrite) -> Loop:
+        return replace(self, body=[child.rewritten(rewrite) for child in self.body])
+
+    def with_bodies(self, change: Callable[[Sequence[Statement]], Sequence[Statement]]) -> Loop:
+        return replace(self, body=change(self.body))
+
+
+@dataclass(eq=False)
+class While(Statement):
+    """Runs `body` for as long as the scalar `flag` is true."""
+
+    flag: Tensor
+    body: Sequence[Statement]
+
+    @property
+    def children(self) -> Sequence[Statement]:
+        return self.body
+
+    def own_accesses(self) -> Iterable[Access]:
+        return [Access(self.flag, None, False)]
+
+    @cached_property
+    def work(self) -> int:
+        return _TYPICAL_STEPS * sum([child.work for child in self.body])
+
+    def rewritten(self, rewrite: Rewrite) -> While:
+        return While(self.flag, [child.rewritten(rewrite) for child in self.body])
+
+    def with_bodies(self, change: Callable[[Sequence[Statement]], Sequence[Statement]]) -> While:
+        return While(self.flag, change(self.body))
+
+
+@dataclass(eq=False)
+class Switch(Statement):
+    """Runs the branch that the scalar `selector` numbers, or the last if there is none such."""
+
+    selector: Tensor
+    branches: Sequence[Sequence[Statement]]
+
+    @property
+    def children(self) -> Sequence[Statement]:
+        return [child for branch in self.branches for child in branch]
+
+    def own_accesses(self) -> Iterable[Access]:
+        return [Access(self.selector, None, False)]
+
+    def rewritten(self, rewrite: Rewrite) -> Switch:
+        return self.with_bodies(lambda branch: [child.rewritten(rewrite) for child in branch])
+
+    def with_bodies(self, change: Callable[[Sequence[Statement]], Sequence[Statement]]) -> Switch:
+        return Switch(self.selector, [change(branch) for branch in self.branches])
+
+
+class Level(NamedTuple):
+    """One loop of a tile's sum: its number of steps, and how far each step moves in the two operands."""
+
+    steps: Expr
+    left_stride: int
+    right_stride: int
+
+
+@dataclass(eq=False)
+class Tile(Statement):
+    """A block of a matrix product, summed in registers. Its columns are adjacent in `right` and `out`."""
+
+    out: Tensor
+    left: Tensor
+    right: Tensor
+    offsets: tuple[Expr, Expr, Expr]
+    rows: int
+    columns: int
+    out_row_stride: int
+    left_row_stride: int
+    levels: tuple[Level, ...]
+
+    def own_accesses(self) -> Iterable[Access]:
+        return Access(self.left, None, False), Access(self.right, None, False), Access(self.out, None, True)
+
+    @cached_property
+    def work(self) -> int:
+        return self.rows * self.columns * prod(level.steps.high for level in self.levels)
+
+    def rewritten(self, rewrite: Rewrite) -> Tile:
+        out, left, right = map(rewrite, self.offsets)
+        levels = tuple(level._replace(steps=rewrite(level.steps)) for level in self.levels)
+        return replace(self, offsets=(out, left, right), levels=levels)
+
+
+@dataclass(eq=False)
+class HostCall(Statement):
+    """Calls the program's Python function with this number."""
+
+    number: int
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    def own_accesses(self) -> Iterable[Access]:
+        reads = [Access(tensor, None, False) for tensor in self.inputs]
+        return reads + [Access(tensor, None, True) for tensor in self.outputs]
+
+    @cached_property
+    def work(self) -> int:
+        return 10_000
+
+
+@dataclass
+class Program:
+    """Statements, and the tensors whose memory the caller supplies."""
+
+    inputs: Sequence[Tensor]
+    outputs: Sequence[Tensor]
+    body: Sequence[Statement]
+
+
+def descendants(statements: Iterable[Statement]) -> Iterator[Statement]:
+    """Yield the statements and all that they contain."""
+    for statement in statements:
+        yield statement
+        yield from descendants(statement.children)

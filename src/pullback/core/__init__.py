@@ -1,0 +1,1 @@
+"""Types, values, traces and programs: what every other layer is written in."""

@@ -1,0 +1,139 @@
+"""Settings, each with a process-wide value that a `with` block can override for one thread."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+
+class Settings(threading.local):
+    """Class attributes are the process-wide values; instance attributes are one thread's overrides."""
+
+    enable_x64: bool = False
+    disable_jit: bool = False
+    numpy_dtype_promotion: str = "standard"
+    numpy_rank_promotion: str = "allow"
+    default_matmul_precision: str | None = None
+    default_device: Any = None
+    default_prng_impl: str = "threefry2x32"
+    threefry_partitionable: bool = True
+    check_tracer_leaks: bool = False
+    enable_checks: bool = False
+    platforms: str | None = None
+    platform_name: str = ""
+    traceback_filtering: str = "auto"
+    # Stands for the values of all settings that change what a function traces to.
+    trace_key: object = None
+
+
+settings = Settings()
+
+_NAMES = [name for name in Settings.__annotations__ if name != "trace_key"]
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "numpy_dtype_promotion": ("standard", "strict"),
+    "numpy_rank_promotion": ("allow", "warn", "raise"),
+    "default_prng_impl": ("threefry2x32",),
+    "platforms": (None, "", "cpu"),
+    "platform_name": ("", "cpu"),
+}
+_AFFECT_TRACING = (
+    "enable_x64",
+    "disable_jit",
+    "numpy_dtype_promotion",
+    "numpy_rank_promotion",
+    "threefry_partitionable",
+    "check_tracer_leaks",
+)
+_trace_keys: dict[tuple[object, ...], object] = {}
+
+
+def _trace_key_of(source: object) -> object:
+    return _trace_keys.setdefault(tuple(getattr(source, name) for name in _AFFECT_TRACING), object())
+
+
+def _refresh_trace_keys() -> None:
+    Settings.trace_key = _trace_key_of(Settings)
+    vars(settings).pop("trace_key", None)
+    if any(name in vars(settings) for name in _AFFECT_TRACING):
+        settings.trace_key = _trace_key_of(settings)
+
+
+def _checked(name: str, value: Any) -> Any:
+    if name in _CHOICES and value not in _CHOICES[name]:
+        raise ValueError(f"config: jax_{name} cannot be {value!r}. Choose one of {_CHOICES[name]}.")
+    return bool(value) if isinstance(getattr(Settings, name), bool) else value
+
+
+@contextmanager
+def override(name: str, value: Any) -> Iterator[None]:
+    """Give a setting another value in this thread for the length of a `with` block."""
+    overrides = vars(settings)
+    before = {name: overrides[name]} if name in overrides else {}
+    overrides[name] = _checked(name, value)
+    _refresh_trace_keys()
+    try:
+        yield
+    finally:
+        del overrides[name]
+        overrides.update(before)
+        _refresh_trace_keys()
+
+
+class Option:
+    """One setting: read it with `.value`, or call it to override it in a `with` block."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @property
+    def value(self) -> Any:
+        return getattr(settings, self.name)
+
+    def __call__(self, new_val: Any = True) -> AbstractContextManager[None]:
+        return override(self.name, new_val)
+
+
+class Config:
+    """The settings under the names that JAX gives them, such as `jax_enable_x64`."""
+
+    def update(self, name: str, val: Any) -> None:
+        """Set an option for the whole process."""
+        setting = self._setting(name)
+        setattr(Settings, setting, _checked(setting, val))
+        _refresh_trace_keys()
+
+    def read(self, name: str) -> Any:
+        """Return the value that an option has in this thread."""
+        return getattr(settings, self._setting(name))
+
+    __getattr__ = read
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {f"jax_{name}": getattr(settings, name) for name in _NAMES}
+
+    @property
+    def x64_enabled(self) -> bool:
+        return settings.enable_x64
+
+    @staticmethod
+    def _setting(name: str) -> str:
+        if not name.startswith("jax_") or name[4:] not in _NAMES:
+            known = ", ".join(f"jax_{name}" for name in _NAMES)
+            raise AttributeError(f"Unrecognized config option: {name}. pullback has {known}.")
+        return name[4:]
+
+
+config = Config()
+
+
+def _read_environment() -> None:
+    for name in _NAMES:
+        if (text := os.environ.get(f"JAX_{name.upper()}")) is not None:
+            is_flag = isinstance(getattr(Settings, name), bool)
+            config.update(f"jax_{name}", text.lower() in ("1", "true", "yes", "on") if is_flag else text)
+    _refresh_trace_keys()
+
+
+_read_environment()

@@ -1,0 +1,53 @@
+"""Finds the line of the user's program that an operation came from."""
+
+import linecache
+import os
+import sys
+from functools import lru_cache
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+_excluded_paths = [os.path.dirname(os.path.dirname(__file__)) + os.sep]
+
+
+class Source(NamedTuple):
+    """A place in a program. The line number is worked out only when someone asks."""
+
+    code: CodeType
+    offset: int
+
+    @property
+    def line(self) -> int:
+        spans = self.code.co_lines()
+        lines = (line for start, stop, line in spans if start <= self.offset < stop and line)
+        return next(lines, self.code.co_firstlineno)
+
+    def __str__(self) -> str:
+        return f"{self.code.co_filename}:{self.line} ({self.code.co_name})"
+
+    def quoted(self) -> str:
+        """Return the place followed by the text of its line."""
+        text = linecache.getline(self.code.co_filename, self.line).strip()
+        return f"{self}\n    {text}" if text else str(self)
+
+
+@lru_cache(maxsize=4096)
+def is_users_file(filename: str) -> bool:
+    """Tell whether a file is outside pullback and the libraries that asked to be passed over."""
+    return not filename.startswith(tuple(_excluded_paths))
+
+
+def register_exclusion(path: str) -> None:
+    """Treat the code under `path` as library code when looking for the user's line."""
+    _excluded_paths.append(path)
+    is_users_file.cache_clear()
+
+
+def users_source() -> Source | None:
+    """Return the innermost running line that belongs to the user."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if is_users_file(frame.f_code.co_filename):
+            return Source(frame.f_code, frame.f_lasti)
+        frame = frame.f_back
+    return None

@@ -1,0 +1,1 @@
+"""Running programs: one primitive at a time, or compiled whole."""

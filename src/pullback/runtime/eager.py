@@ -1,0 +1,109 @@
+"""The trace outside all transformations, which runs each primitive as it comes."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from pullback.core import dtypes
+from pullback.core.primitive import Primitive, as_list
+from pullback.core.staging import stage
+from pullback.core.tracing import Trace, Tracer, ambient, ambient_set, install_eager_trace
+from pullback.core.types import ShapedArray
+from pullback.core.values import Array, as_array
+from pullback.runtime.executable import compile_jaxpr
+
+Plan = Callable[..., Any]
+
+
+class _Quiet(threading.local):
+    """Runs a function with NumPy's floating-point warnings off, at a twentieth of the cost of `errstate`."""
+
+    def __init__(self) -> None:
+        self.run = contextvars.Context().run
+        self.run(np.seterr, all="ignore")
+
+
+_quiet = _Quiet()
+
+
+def _evaluated(evaluate: Callable[..., Any], aval: ShapedArray, arity: int) -> Plan:
+    dtype, asarray = dtypes.storage_dtype(aval.dtype), np.asarray
+
+    def finish(*contents: Any) -> Any:
+        return asarray(evaluate(*contents), dtype)
+
+    if arity == 1:
+        return lambda x: Array(aval, _quiet.run(finish, x._contents))
+    if arity == 2:
+        return lambda x, y: Array(aval, _quiet.run(finish, x._contents, y._contents))
+    return lambda *xs: Array(aval, _quiet.run(finish, *[x._contents for x in xs]))
+
+
+def _evaluated_together(evaluate: Callable[..., Any], avals: Sequence[ShapedArray]) -> Plan:
+    def run(*xs: Array) -> list[Array]:
+        results = zip(avals, evaluate(*[x._contents for x in xs]), strict=True)
+        return [Array(aval, np.asarray(result, dtypes.storage_dtype(aval.dtype))) for aval, result in results]
+
+    return lambda *xs: _quiet.run(run, *xs)
+
+
+def compiled_primitive(primitive: Primitive, avals: Sequence[ShapedArray], params: dict[str, Any]) -> Plan:
+    """Return one application of a primitive as native code."""
+    with ambient_set(fold_constants=False):
+        jaxpr = stage(lambda *xs: as_list(primitive, primitive.bind(*xs, **params)), avals)
+    executable = compile_jaxpr(jaxpr)
+    return executable if primitive.multiple_results else lambda *xs: executable(*xs)[0]
+
+
+@lru_cache(maxsize=4096)
+def _plan(primitive: Primitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray) -> Plan:
+    keywords = dict(params)
+    if primitive.evaluate is None:
+        if primitive.lower is None and primitive.expand is None:
+            raise primitive.missing("Evaluation rule", "def_impl")
+        return compiled_primitive(primitive, avals, keywords)
+    result, _ = primitive.abstract_eval(*avals, **keywords)
+    evaluate = partial(primitive.evaluate, **keywords) if params else primitive.evaluate
+    if primitive.multiple_results:
+        return _evaluated_together(evaluate, result)
+    return _evaluated(evaluate, result, len(avals))
+
+
+class EagerTrace(Trace):
+    """Runs primitives through NumPy where they say how, and compiles the others."""
+
+    name = "eager evaluation"
+
+    def process_primitive(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        try:
+            if primitive.impl is not None:
+                return self._call_impl(primitive, args, params)
+            if len(args) == 2 and not params:
+                x, y = args
+                return _plan(primitive, (), x.aval, y.aval)(x, y)
+            return _plan(primitive, tuple(params.items()), *[arg.aval for arg in args])(*args)
+        except AttributeError:
+            _reject_tracers(args)
+            raise
+
+    def _call_impl(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        _reject_tracers(args)
+        outer, ambient.trace = ambient.trace, self
+        try:
+            result = primitive.impl(*args, **params)
+        finally:
+            ambient.trace = outer
+        return [as_array(item) for item in result] if primitive.multiple_results else as_array(result)
+
+
+def _reject_tracers(args: Sequence[Any]) -> None:
+    for arg in args:
+        if isinstance(arg, Tracer):
+            raise arg.escape_error() from None
+
+
+install_eager_trace(EagerTrace())
