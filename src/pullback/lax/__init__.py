@@ -1,0 +1,1 @@
+"""Thin wrappers over the primitives, with no promotion of dtypes or ranks."""
