@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
+
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.dtypes import DType
@@ -76,27 +78,47 @@ def _as_type(x: Any, dtype: DType, weak: bool) -> Array:
     if isinstance(x, Value):
         # An operand of the right dtype may keep its weakness: the result is weak only if all are.
         return x if x.aval.dtype is dtype else convert(x, dtype, weak)  # type: ignore[arg-type,return-value]
-    if type(x) is float and dtype in _ROOMY and abs(x) < 1e38:
-        return constant(x, dtype, weak)
-    if type(x) is int and (dtype in _ROOMY or (dtype is dtypes.INT32 and abs(x) < 2**31)):
-        return constant(x, dtype, weak)
-    if (
-        type(x) is int
-        and dtype in dtypes.INTEGER
-        and dtypes.extremes(dtype)[0] <= x <= dtypes.extremes(dtype)[1]
-    ):
-        return constant(x, dtype, weak)
-    return convert(as_array(x), dtype, weak)
+    exact = literal(x, dtype, weak)
+    return convert(as_array(x), dtype, weak) if exact is None else exact
 
 
-_ROOMY = frozenset({dtypes.FLOAT32, dtypes.FLOAT64, *dtypes.COMPLEX})
+def literal(number: Any, dtype: DType, weak: bool = True) -> Array | None:
+    """Return a Python number as a concrete scalar, or None if `dtype` is of a lower kind or too narrow."""
+    # The two zeros are equal, so their text goes into the key.
+    return _literal(number, number or str(number), dtype, weak)
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _literal(number: Any, _: object, dtype: DType, weak: bool) -> Array | None:
+    if dtype not in _HOLDERS[type(number)]:
+        return None
+    if dtype in dtypes.INTEGER:
+        least, greatest = dtypes.extremes(dtype)
+        return constant(number, dtype, weak) if least <= number <= greatest else None
+    with np.errstate(over="ignore"):
+        return constant(float(number) if type(number) is int else number, dtype, weak)
+
+
+_HOLDERS = {bool: dtypes.ANY, int: dtypes.NUMBER, float: dtypes.INEXACT, complex: dtypes.COMPLEX}
+
+
+def numeric_dtype(dtype: DType) -> DType:
+    """Return the dtype in which to do arithmetic on values of `dtype`: booleans become integers."""
+    return dtypes.INT32 if dtype is dtypes.BOOL else dtype
+
+
+def common_type(name: str, *args: Any) -> tuple[DType, bool]:
+    """Return the dtype and the weakness that the arguments promote to, without converting them."""
+    return _common_type(settings.trace_key, None, *map(typeof, _operands(name, args)))
+
+
+def _operands(name: str, args: Sequence[Any]) -> list[Any]:
+    return [x if type(x) in _HOLDERS else as_operand(name, x, at) for at, x in enumerate(args)]
 
 
 def promote_dtypes(name: str, *args: Any, widen: Widening | None = None) -> list[Array]:
     """Return the arguments as arrays of their least common dtype, passed through `widen`."""
-    operands = [
-        x if type(x) in dtypes.PYTHON_SCALARS else as_operand(name, x, at) for at, x in enumerate(args)
-    ]
+    operands = _operands(name, args)
     dtype, weak = _common_type(settings.trace_key, widen, *map(typeof, operands))
     return [_as_type(x, dtype, weak) for x in operands]
 
@@ -109,3 +131,13 @@ def promote(name: str, *args: Any, widen: Widening | None = None) -> Sequence[Ar
 def promote_inexact(name: str, *args: Any) -> Sequence[Array]:
     """Like `promote`, but integers and booleans become floats."""
     return promote(name, *args, widen=dtypes.inexact_dtype)
+
+
+def promote_numeric(name: str, *args: Any) -> Sequence[Array]:
+    """Like `promote`, but booleans become integers."""
+    return promote(name, *args, widen=numeric_dtype)
+
+
+def as_inexact(name: str, x: Any) -> Array:
+    """Return one argument as an array of a floating or complex dtype."""
+    return x if isinstance(x, Value) and x.aval.dtype in dtypes.INEXACT else promote_inexact(name, x)[0]  # type: ignore[return-value]

@@ -1,0 +1,73 @@
+"""Gives arrays and tracers Python's operators."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pullback.core.values import Value, is_array_like
+from pullback.numpy import arithmetic, bitwise, comparisons
+from pullback.numpy.lifting import shortcuts
+
+_Operator = Callable[[Any, Any], Any]
+
+# The stem of the special method's name, and the function behind it.
+_REFLECTED: dict[str, _Operator] = {
+    "add": arithmetic.add,
+    "sub": arithmetic.subtract,
+    "mul": arithmetic.multiply,
+    "truediv": arithmetic.true_divide,
+    "floordiv": arithmetic.floor_divide,
+    "mod": arithmetic.remainder,
+    "divmod": arithmetic.divmod,
+    "pow": arithmetic.power,
+    "and": bitwise.bitwise_and,
+    "or": bitwise.bitwise_or,
+    "xor": bitwise.bitwise_xor,
+    "lshift": bitwise.left_shift,
+    "rshift": bitwise.right_shift,
+}
+_OTHERS: dict[str, _Operator] = {
+    "eq": comparisons.equal,
+    "ne": comparisons.not_equal,
+    "lt": comparisons.less,
+    "le": comparisons.less_equal,
+    "gt": comparisons.greater,
+    "ge": comparisons.greater_equal,
+}
+_UNARY = {
+    "neg": arithmetic.negative,
+    "pos": arithmetic.positive,
+    "abs": arithmetic.absolute,
+    "invert": bitwise.invert,
+}
+
+
+def _operator(function: _Operator) -> _Operator:
+    def general(x: Any, y: Any) -> Any:
+        other = y if isinstance(x, Value) else x
+        if isinstance(other, Value) or is_array_like(other):
+            return function(x, y)
+        # Left to Python, `x * [1]` would repeat the list and `x == [1]` would be False.
+        if type(other) in (list, tuple, set, dict):
+            raise TypeError(
+                f"unsupported operand type(s) for {function.__name__}: {type(x).__name__!r} and "
+                f"{type(y).__name__!r}. Convert the {type(other).__name__} with jnp.asarray first."
+            )
+        return NotImplemented
+
+    shortcut = shortcuts.get(function.__name__)
+    return general if shortcut is None else shortcut.before(general)
+
+
+def _reflected(forward: _Operator) -> _Operator:
+    return lambda self, other: forward(other, self)
+
+
+def install_operators() -> None:
+    """Set the special methods of `Value`."""
+    for stem, function in (_REFLECTED | _OTHERS).items():
+        forward = _operator(function)
+        setattr(Value, f"__{stem}__", forward)
+        if stem in _REFLECTED:
+            setattr(Value, f"__r{stem}__", _reflected(forward))
+    for stem, unary in _UNARY.items():
+        setattr(Value, f"__{stem}__", unary)
