@@ -134,6 +134,8 @@ def test_unary_function_is_accurate(name, dtype):
 @pytest.mark.parametrize("name", ["sin", "cos", "tan"])
 def test_circular_function_beside_multiples_of_half_pi(name, dtype):
     multiples = np.rint(log_uniform(np.random.default_rng(1), 0, np.finfo(dtype).nmant, sample_count(dtype)))
+    if dtype == np.float32:
+        multiples = np.append(multiples, np.arange(2**17))
     assert_accurate(name, UNARY[name][:2], (multiples * (np.pi / 2)).astype(dtype))
 
 
