@@ -4,6 +4,7 @@ Run `python tools/fit_coefficients.py`. Each fit minimises the largest weighted 
 are rounded one at a time, lowest degree first, so that the later ones make up for the rounding.
 """
 
+import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -203,11 +204,12 @@ def main() -> None:
         for fit in fits(bits):
             coefficients, error = solve(fit, np.dtype(f"float{bits}"))
             print(f"{fit.name:14} float{bits} {fit.terms:3} terms, error {error:.1e}")
+            listing = " ".join(f"{coefficient!r}," for coefficient in coefficients)
             entries.setdefault(fit.name, []).extend(
                 [
                     f"    # {fit.formula}; relative error {error:.1e}",
                     f"    {bits}: (",
-                    *[f"        {coefficient!r}," for coefficient in coefficients],
+                    *textwrap.wrap(listing, 110, initial_indent=8 * " ", subsequent_indent=8 * " "),
                     "    ),",
                 ]
             )
@@ -217,7 +219,7 @@ def main() -> None:
         "Table = dict[int, tuple[float, ...]]",
     ]
     for name, entry in entries.items():
-        lines += ["", f"{name}: Table = {{", *entry, "}"]
+        lines += ["", f"{name}: Table = {{", *entry, "}  # fmt: skip"]
     OUTPUT.write_text("\n".join(lines) + "\n")
 
 
