@@ -1,0 +1,96 @@
+"""Reading by index. Only arrays of indices cost a gather; everything else is a view."""
+
+from typing import Any
+
+import numpy as np
+
+from pullback.core import dtypes
+from pullback.core.dtypes import DType
+from pullback.core.tracing import ambient, concrete_or_error
+from pullback.core.types import array_type
+from pullback.core.values import Array, as_array
+from pullback.numpy.indexing_syntax import Selection, is_basic, select_elements
+from pullback.primitives.addressing import (
+    FILL_OR_DROP,
+    PROMISE_IN_BOUNDS,
+    GatherDimensionNumbers,
+    GatherScatterMode,
+    index_vectors,
+)
+from pullback.primitives.dynamic_slicing import ORIGIN, dynamic_slice
+from pullback.primitives.gather import gather
+from pullback.primitives.slicing import static_slice
+from pullback.primitives.structure import full, reshape, rev, squeeze
+
+
+def getitem(x: Array, index: Any) -> Array:
+    """Return `x[index]`. Arrays of indices are clamped to the bounds; a literal outside them is an error."""
+    view = eager_view(x, index)
+    if view is not None:
+        return view
+    return read(x, select_elements(x.shape, index, strict=True))
+
+
+def eager_view(x: Array, index: Any) -> Array | None:
+    """Return `x[index]` straight from NumPy, if nothing is being traced and the index is basic and valid."""
+    if type(x) is not Array or ambient.trace is not ambient.eager or not is_basic(index):
+        return None
+    try:
+        view = np.asarray(x._contents[index])
+    except (IndexError, TypeError, OverflowError):
+        return None  # The general path explains the error, or applies the mode that forgives it.
+    aval = x.aval
+    return Array(array_type(view.shape, aval.dtype, aval.weak_type, aval.varying), view)
+
+
+def read(
+    x: Array,
+    selection: Selection,
+    mode: GatherScatterMode = PROMISE_IN_BOUNDS,
+    fill_value: Any = None,
+    **promises: bool,
+) -> Array:
+    """Return the selected elements. `fill_value` and `promises` are as `gather` takes them."""
+    spans, _, picked, points, spans_before, shape = selection
+    if 0 in shape:
+        return full(x.aval.update(shape), 0)
+    if x.size == 0:
+        raise IndexError(f"Cannot pick elements of {x.aval}, which has none. Check for this case first.")
+    x = _static_part(x, selection)
+    dropped = tuple(axis for axis in range(x.ndim) if axis not in spans)
+    if picked:
+        sizes = tuple(1 if axis in picked else size for axis, size in enumerate(x.shape))
+        if points or mode is FILL_OR_DROP:
+            window_dims = tuple(at + len(points) * (at >= spans_before) for at in range(len(spans)))
+            numbers = GatherDimensionNumbers(window_dims, dropped, tuple(picked))
+            components = [(part, range(len(points) - part.ndim, len(points))) for part in picked.values()]
+            out = gather(x, index_vectors(components, points), numbers, sizes, mode, fill_value, **promises)
+            return reshape(out, shape)
+        x = dynamic_slice(x, [picked.get(axis, ORIGIN) for axis in range(x.ndim)], sizes)
+    return squeeze(x, dropped) if len(shape) == len(spans) else reshape(x, shape)
+
+
+def _static_part(x: Array, selection: Selection) -> Array:
+    """Apply the slices and the known integers, keeping every axis."""
+    starts, limits, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
+    for axis, position in selection.fixed.items():
+        starts[axis], limits[axis] = position, position + 1
+    for axis, (start, length, step) in selection.spans.items():
+        last = start + (length - 1) * step
+        starts[axis], limits[axis] = (start, last + 1) if step > 0 else (last, start + 1)
+        steps[axis] = abs(step)
+    backwards = [axis for axis, span in selection.spans.items() if span.step < 0]
+    return rev(static_slice(x, starts, limits, steps), backwards)
+
+
+def static_fill_value(name: str, fill_value: Any, dtype: DType) -> Any:
+    """Return the `fill_value` argument of the function `name` as a Python number that `dtype` holds."""
+    if fill_value is None:
+        return None
+    if type(fill_value) not in dtypes.PYTHON_SCALARS:
+        known = concrete_or_error(as_array, fill_value, f"the fill_value of {name}")
+        if known.shape:
+            raise ValueError(f"{name}: fill_value must be a scalar, got {known.aval}. Use jnp.where for more.")
+        fill_value = known.concrete("array")
+    with np.errstate(all="ignore"):
+        return np.asarray(fill_value).astype(dtypes.storage_dtype(dtype)).item()

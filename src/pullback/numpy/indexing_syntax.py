@@ -1,0 +1,212 @@
+"""Reads what stands between square brackets, by NumPy's rules."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback.core import dtypes
+from pullback.core.dimensions import Dimension
+from pullback.core.errors import NonConcreteBooleanIndexError
+from pullback.core.tracing import is_concrete, known_value
+from pullback.core.types import Shape
+from pullback.core.values import Array, Value, as_array, constant, is_array_like
+from pullback.numpy.promotion import broadcast_shapes, promote_dtypes
+from pullback.primitives.addressing import index_dtype, wrap_negative
+from pullback.primitives.slicing import concatenate
+from pullback.primitives.structure import reshape
+
+_BASIC = frozenset({int, slice, type(None), type(...)})
+
+
+class Span(NamedTuple):
+    """Evenly spaced positions along an axis, all in bounds."""
+
+    start: int
+    length: int
+    step: int = 1
+
+
+class Selection(NamedTuple):
+    """The elements that an index selects. Each axis of the array is in `spans`, `fixed` or `picked`."""
+
+    spans: dict[int, Span]
+    # Positions that are known and in bounds.
+    fixed: dict[int, int]
+    # Integer arrays, which broadcast to `points`. Negative ones are already counted from the end.
+    picked: dict[int, Array]
+    points: Shape
+    # How many of the spans come before the points' axes in the result.
+    spans_before: int
+    # The shape of the result, which also has an axis for each None.
+    shape: Shape
+
+
+def is_basic(index: Any) -> bool:
+    """Tell whether an index has only Python integers, slices, None and an ellipsis."""
+    return type(index) in _BASIC or (type(index) is tuple and _BASIC.issuperset(map(type, index)))
+
+
+def select_elements(shape: Shape, index: Any, *, strict: bool, wrap: bool = True) -> Selection:
+    """Return what `index` selects in an array of `shape`.
+
+    If `strict`, a literal integer that is out of bounds is an error. If `wrap`, negative ones count from the end.
+    """
+    if isinstance(index, Sequence) and not isinstance(index, tuple | str):
+        raise TypeError(
+            f"Using a non-tuple sequence for multidimensional indexing is not allowed, got {index!r}. Write "
+            "x[jnp.array(seq)] to pick along the first axis, or x[tuple(seq)] for one index for each axis."
+        )
+    items = [_as_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    ellipses, indexed = sum([item is ... for item in items]), sum(map(_axes_taken, items))
+    if ellipses > 1:
+        raise IndexError("An index can only have a single ellipsis ('...'). Write the others as colons.")
+    if indexed > len(shape):
+        raise IndexError(
+            f"Too many indices: array is {len(shape)}-dimensional, but {indexed} were indexed. "
+            f"Its shape is {shape}; a new axis is written as None."
+        )
+
+    spans: dict[int, Span] = {}
+    fixed: dict[int, int] = {}
+    picked: dict[int, Array] = {}
+    lengths, point_shapes, axis = [], [], 0
+    # The points' axes replace the advanced indices if those are neighbours, and otherwise come first.
+    advanced, spans_before, axes_before = [], 0, 0
+    for number, item in enumerate(items if ellipses else [*items, ...]):
+        if item is None:
+            lengths.append(1)
+        elif item is ... or type(item) is slice:
+            for _ in range(len(shape) - indexed if item is ... else 1):
+                spans[axis] = Span(0, shape[axis]) if item is ... else _as_span(item, shape[axis])
+                lengths.append(spans[axis].length)
+                axis += 1
+        else:
+            if not advanced:
+                spans_before, axes_before = len(spans), len(lengths)
+            advanced.append(number)
+            if type(item) is np.ndarray and not item.ndim:
+                point_shapes.append((int(item),))
+            for positions in _mask_positions(item, shape, axis) if type(item) is np.ndarray else [item]:
+                position = _as_position(positions, axis, shape[axis], strict, wrap)
+                if isinstance(position, Array):
+                    picked[axis] = position
+                    point_shapes.append(position.shape)
+                else:
+                    fixed[axis] = position
+                axis += 1
+    if advanced and advanced[-1] - advanced[0] >= len(advanced):
+        spans_before = axes_before = 0
+    points = point_shapes[0] if len(point_shapes) == 1 else broadcast_shapes(*point_shapes)
+    result = (*lengths[:axes_before], *points, *lengths[axes_before:])
+    return Selection(spans, fixed, picked, points, spans_before, result)
+
+
+def _as_item(item: Any) -> Any:
+    """Return a basic index unchanged, a mask as a NumPy array, and other integers as an array or tracer."""
+    if type(item) in _BASIC or type(item) is Dimension:
+        return item
+    if isinstance(item, str):
+        raise TypeError(f"JAX does not support string indexing; got {item!r}. Index with integers.")
+    if isinstance(item, Sequence):
+        item = from_sequence(item)
+        item = item if item.size else np.zeros(item.shape, dtypes.INT32)
+    elif not isinstance(item, Value | np.ndarray | bool) and hasattr(item, "__index__"):
+        return operator.index(item)
+    if not is_array_like(item):
+        raise IndexError(
+            f"Cannot index with {item!r}. Only integers, slices (`:`), ellipsis (`...`), newaxis (`None`) "
+            "and integer or boolean arrays are valid indices."
+        )
+    indices = as_indices(item)
+    if indices.dtype in dtypes.INTEGER:
+        return indices
+    if indices.dtype is not dtypes.BOOL:
+        raise TypeError(
+            f"Indexer must have integer or boolean type, got indexer with type {indices.dtype}. "
+            "Convert it with .astype(int)."
+        )
+    if (mask := known_value(indices)) is None:
+        raise NonConcreteBooleanIndexError(
+            f"Array boolean indices must be concrete; got the traced {indices.aval}, so the size of the result "
+            "is unknown. Use jnp.where(mask, x, y), or jnp.nonzero with a fixed size."
+        )
+    return np.asarray(mask)
+
+
+def as_indices(indices: Any) -> Array:
+    """Like `as_array`, but integers too large for the narrowed dtype stay out of bounds rather than wrap."""
+    if isinstance(indices, np.ndarray | np.integer) and indices.dtype.kind in "iu" and indices.itemsize == 8:
+        least, greatest = dtypes.extremes(dtypes.narrow(indices.dtype.newbyteorder("=")))
+        indices = np.minimum(np.maximum(indices, least), greatest)
+    return as_array(indices)
+
+
+def from_sequence(items: Any) -> Any:
+    """Return nested lists as a NumPy array, or as a tracer if they hold any."""
+    if not isinstance(items, Sequence) or isinstance(items, str):
+        return items
+    parts = [from_sequence(item) for item in items]
+    if all(type(part) is Array or not isinstance(part, Value) for part in parts):
+        return np.array(parts)
+    return concatenate([reshape(part, (1, *part.shape)) for part in promote_dtypes("indexing", *parts)], 0)
+
+
+def _axes_taken(item: Any) -> int:
+    return item.ndim if type(item) is np.ndarray else int(item is not None and item is not ...)
+
+
+def _mask_positions(mask: Any, shape: Shape, axis: int) -> list[Array]:
+    covered = shape[axis : axis + mask.ndim]
+    if any(size not in (0, wanted) for size, wanted in zip(mask.shape, covered, strict=True)):
+        raise IndexError(
+            f"boolean index did not match shape of indexed array from axis {axis} on: got {mask.shape}, "
+            f"expected {covered}. A mask needs one element for each position."
+        )
+    found = np.nonzero(mask) if mask.ndim else ()
+    return [constant(positions, index_dtype(size)) for positions, size in zip(found, covered, strict=True)]
+
+
+def _as_position(item: Any, axis: int, size: int, strict: bool, wrap: bool) -> int | Array:
+    """Return a known position in bounds as an integer, and any other as an array."""
+    if isinstance(item, Array) and (item.shape or type(item) is not Array):
+        return wrap_negative(item, size) if wrap else item
+    given = int(item) if type(item) is Array else item
+    position: int = given + size if wrap and given < 0 else given
+    if 0 <= position < size:
+        return position
+    # An array must behave as it would if it were traced, so only a literal can be an error.
+    if size == 0 or (strict and type(item) is not Array):
+        raise IndexError(
+            f"index {given} is out of bounds for axis {axis} with size {size}. Correct the index, or say what "
+            'should happen with x.at[...].get(mode="clip") or x.at[...].set(values, mode="drop").'
+        )
+    return constant(-1 if position < 0 else size, index_dtype(size))
+
+
+def _as_span(item: slice, size: int) -> Span:
+    parts = (item.start, item.stop, item.step)
+    if not all(map(is_concrete, parts)):
+        raise IndexError(
+            "Array slice indices must have static start/stop/step to be used with NumPy indexing syntax, got "
+            f"{item}. For a slice of fixed size at a traced place, use lax.dynamic_slice or "
+            "lax.dynamic_update_slice."
+        )
+    if Dimension in map(type, (*parts, size)):
+        return _symbolic_span(item, size)
+    start, stop, step = item.indices(size)
+    length = len(range(start, stop, step))
+    return Span(start, length, step if length > 1 else 1) if length else Span(0, 0)
+
+
+def _symbolic_span(item: slice, size: int) -> Span:
+    if item == slice(None, None, -1):
+        return Span(size - 1, size, -1)
+    if item.step not in (None, 1):
+        raise NotImplementedError(f"Cannot take {item} of an axis of symbolic size {size}. Use a step of 1.")
+    start, stop = (
+        default if end is None else max(end + size, 0) if end < 0 else end if end <= size else size
+        for end, default in ((item.start, 0), (item.stop, size))
+    )
+    return Span(start, max(stop - start, 0))

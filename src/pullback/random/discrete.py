@@ -1,0 +1,170 @@
+"""Distributions over integers and booleans."""
+
+from functools import partial
+from math import inf, prod
+from typing import Any
+
+from pullback.core import dtypes
+from pullback.core.dtypes import DType
+from pullback.core.types import Shape, canonical_axis
+from pullback.core.values import Array, ArrayLike, as_array, constant, typeof
+from pullback.numpy.promotion import as_operand
+from pullback.primitives.arithmetic import max_p, min_p, rem_p
+from pullback.primitives.base import inserted, without
+from pullback.primitives.elementwise import convert, select
+from pullback.primitives.reductions import argmax_p
+from pullback.primitives.structure import broadcast_in_dim, full, iota, reshape
+from pullback.random.arguments import (
+    chosen_mode,
+    fitted,
+    parameter,
+    sample_shape,
+    shapes_of,
+    single_key,
+)
+from pullback.random.continuous import MODES, gumbel_draw
+from pullback.random.streams import random_bits, split_key, unstacked
+from pullback.random.uniforms import float_info, unit_floats
+from pullback.transforms.control_flow import scan
+from pullback.transforms.jit import jit
+
+
+def _saturated(bound: Array, dtype: DType) -> Array:
+    """Return the value of `dtype` that is nearest to an integer."""
+    (least, greatest), (own_least, own_greatest) = dtypes.extremes(dtype), dtypes.extremes(bound.dtype)
+    if own_least < least:
+        bound = max_p.apply(bound, constant(least, bound.dtype))
+    if own_greatest > greatest:
+        bound = min_p.apply(bound, constant(greatest, bound.dtype))
+    return convert(bound, dtype)
+
+
+def _integer_bound(value: Any, rank: int) -> Array:
+    dtype = typeof(value).dtype
+    return fitted(value, dtype if dtype in dtypes.INTEGER else dtypes.default_int(), rank)
+
+
+@partial(jit, static_argnums=(1, 2))
+def _randint(key: Array, shape: Shape, dtype: DType, minval: Any, maxval: Any) -> Array:
+    minval, maxval = _integer_bound(minval, len(shape)), _integer_bound(maxval, len(shape))
+    # Narrow integers are drawn as 32-bit ones, whose remainders are far less biased.
+    working = dtypes.INT32 if dtype.itemsize < 4 else dtype
+    unsigned, greatest = dtypes.unsigned_dtype(working), dtypes.extremes(dtype)[1]
+    low, high = convert(_saturated(minval, dtype), working), convert(_saturated(maxval, dtype), working)
+    span = select(high > low, convert(high - low, unsigned), 0)
+    empty = high <= low
+    if dtypes.extremes(maxval.dtype)[1] > greatest:
+        # Saturation has made an exclusive bound of the greatest value, which is still to be drawn.
+        span = span + convert(maxval > constant(greatest, maxval.dtype), unsigned)
+    # The span of all values wraps around to 0, and a remainder by 0 is the dividend, as it should be.
+    span = select(empty, 1, span)
+
+    def reduced(x: Array) -> Array:
+        return rem_p.apply(x, span)
+
+    # Two words make one number of twice the width, whose remainder is assembled from theirs.
+    upper, lower = [random_bits(each, shape, unsigned) for each in unstacked(split_key(key, (2,)))]
+    root = reduced(constant(2 ** (4 * working.itemsize), unsigned))
+    offset = reduced(reduced(upper) * reduced(root * root) + reduced(lower))
+    return convert(low + convert(offset, working), dtype)
+
+
+@partial(jit, static_argnums=(1, 2))
+def _bernoulli(key: Array, shape: Shape, mode: str, p: Any) -> Array:
+    p = fitted(p, typeof(p).dtype, len(shape))
+    if mode == "low":
+        return unit_floats(key, shape, p.dtype) < p
+    coarse, fine = unstacked(unit_floats(key, (2, *shape), p.dtype))
+    return fine * float(float_info(p.dtype).eps) < p - coarse
+
+
+def _position_of_greatest(scores: Array, axis: int) -> Array:
+    return argmax_p.apply(scores, axes=(axis,), index_dtype=dtypes.default_int())
+
+
+@partial(jit, static_argnums=(1, 2, 3))
+def _categorical(key: Array, shape: Shape, axis: int, mode: str, logits: Array) -> Array:
+    """The category with the greatest sum of logit and Gumbel noise has the softmax distribution."""
+    axis += len(shape) + 1 - logits.ndim
+    noise = gumbel_draw(key, inserted(shape, axis, logits.shape[axis - len(shape) - 1]), logits.dtype, mode)
+    return _position_of_greatest(noise + fitted(logits, logits.dtype, noise.ndim), axis)
+
+
+@partial(jit, static_argnums=(1, 2, 3))
+def _distinct_categories(key: Array, shape: Shape, axis: int, mode: str, logits: Array) -> Array:
+    """The categories in falling order of logit plus Gumbel noise are successive draws without replacement."""
+    others = without(range(logits.ndim), [axis])
+    leading = shape[: len(shape) - len(others)]
+    positions = iota(dtypes.INT32, logits.shape, axis)
+    # Impossible categories must still rank above those that are taken.
+    least = constant(float_info(logits.dtype).min, logits.dtype)
+    scores = max_p.apply(logits + gumbel_draw(key, logits.shape, logits.dtype, mode), least)
+
+    def take_greatest(scores: Array, _: None) -> tuple[Array, Array]:
+        chosen = convert(_position_of_greatest(scores, axis), dtypes.INT32)
+        return select(positions == broadcast_in_dim(chosen, scores.shape, others), -inf, scores), chosen
+
+    _, chosen = scan(take_greatest, scores, None, length=prod(leading))
+    return reshape(chosen, (*leading, *chosen.shape[1:]))
+
+
+def randint(
+    key: ArrayLike,
+    shape: Any,
+    minval: ArrayLike,
+    maxval: ArrayLike,
+    dtype: Any = None,
+    *,
+    out_sharding: object = None,
+) -> Array:
+    """Return integers drawn uniformly from `minval` up to, but not including, `maxval`."""
+    dtype = dtypes.default_int() if dtype is None else dtypes.requested_dtype(dtype, "randint")
+    if dtype not in dtypes.INTEGER:
+        raise TypeError(f"randint only accepts integer dtypes, got {dtype}. For floats, use uniform.")
+    low, high = parameter("randint", minval, 2), parameter("randint", maxval, 3)
+    shape = sample_shape("randint", shape, *shapes_of(low, high))
+    return _randint(single_key("randint", key), shape, dtype, low, high)  # type: ignore[no-any-return]
+
+
+def bernoulli(
+    key: ArrayLike, p: ArrayLike = 0.5, shape: Any = None, mode: str = "low", *, out_sharding: object = None
+) -> Array:
+    """Return booleans that are true with probability `p`. The mode "high" resolves `p` below epsilon."""
+    p = parameter("bernoulli", p, 1)
+    aval = typeof(p)
+    if aval.dtype not in dtypes.FLOATING:
+        raise TypeError(f"bernoulli probability `p` must have a floating dtype, got {aval}. Pass a float.")
+    shape, mode = sample_shape("bernoulli", shape, aval.shape), chosen_mode("bernoulli", mode, MODES[:2])
+    return _bernoulli(single_key("bernoulli", key), shape, mode, p)  # type: ignore[no-any-return]
+
+
+def categorical(
+    key: ArrayLike,
+    logits: ArrayLike,
+    axis: int = -1,
+    shape: Any = None,
+    replace: bool = True,
+    mode: str | None = None,
+    *,
+    out_sharding: object = None,
+) -> Array:
+    """Return positions along `axis`, drawn with the probabilities `softmax(logits, axis)`.
+
+    `shape` ends in the shape of the other axes. Unless `replace`, its leading axes hold distinct positions.
+    """
+    name = "categorical"
+    x = as_operand(name, logits, 1)
+    if x.dtype not in dtypes.FLOATING:
+        raise ValueError(f"{name}: the logits must have a float dtype, got {x.aval}. Convert them with astype.")
+    axis = canonical_axis(axis, x.ndim)
+    others = without(x.shape, [axis])
+    shape = sample_shape(name, shape, others)
+    if not replace:
+        count = prod(shape[: len(shape) - len(others)])
+        if count > x.shape[axis] or shape[len(shape) - len(others) :] != others:
+            raise ValueError(
+                f"{name}: cannot draw the shape {shape} without replacement from logits {x.aval}. It must end "
+                f"in {others}, and ask for at most {x.shape[axis]} samples, the number of categories."
+            )
+    draw = _categorical if replace else _distinct_categories
+    return draw(single_key(name, key), shape, axis, chosen_mode(name, mode, MODES), x)  # type: ignore[no-any-return]
