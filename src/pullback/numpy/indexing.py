@@ -90,7 +90,9 @@ def static_fill_value(name: str, fill_value: Any, dtype: DType) -> Any:
     if type(fill_value) not in dtypes.PYTHON_SCALARS:
         known = concrete_or_error(as_array, fill_value, f"the fill_value of {name}")
         if known.shape:
-            raise ValueError(f"{name}: fill_value must be a scalar, got {known.aval}. Use jnp.where for more.")
+            raise ValueError(
+                f"{name}: fill_value must be a scalar, got {known.aval}. Use jnp.where for more."
+            )
         fill_value = known.concrete("array")
     with np.errstate(all="ignore"):
         return np.asarray(fill_value).astype(dtypes.storage_dtype(dtype)).item()

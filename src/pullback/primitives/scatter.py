@@ -66,13 +66,13 @@ def may_collide(windows: Windows, params: Params) -> bool:
     return windows.may_overlap and (not params["unique_indices"] or params["mode"] is CLIP)
 
 
-def read_back(x: Array, indices: Array, windows: Windows, params: Params) -> Array:
-    """Return the elements of `x` that a scatter writes to, and zeros for the updates that it drops."""
+def read_back(x: Array, indices: Array, windows: Windows, params: Params, fill: int = 0) -> Array:
+    """Return the elements of `x` that a scatter writes to, and `fill` for the updates that it drops."""
     if x.size == 0:
-        return full(x.aval.update(windows.data), 0)
+        return full(x.aval.update(windows.data), fill)
     numbers = GatherDimensionNumbers(*params["dimension_numbers"])
     mode = CLIP if params["mode"] is CLIP else FILL_OR_DROP
-    return gather(x, indices, numbers, windows.sizes, mode, 0, unique_indices=params["unique_indices"])
+    return gather(x, indices, numbers, windows.sizes, mode, fill, unique_indices=params["unique_indices"])
 
 
 class Scatter(Builtin):

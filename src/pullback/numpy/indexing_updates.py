@@ -1,0 +1,286 @@
+"""`x.at[index]`: copies of an array with some elements changed, and reads with a choice of bounds mode."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pullback.core import dtypes
+from pullback.core.config import settings
+from pullback.core.dtypes import DType
+from pullback.core.errors import TypePromotionError
+from pullback.core.tracing import ambient
+from pullback.core.types import Shape, array_type
+from pullback.core.values import Array, ArrayLike, constant
+from pullback.numpy import arithmetic
+from pullback.numpy.indexing import eager_view, read, static_fill_value
+from pullback.numpy.indexing_syntax import Selection, from_sequence, is_basic, select_elements
+from pullback.numpy.lifting import named
+from pullback.numpy.promotion import as_operand, literal
+from pullback.primitives import scatter
+from pullback.primitives.addressing import (
+    FILL_OR_DROP,
+    PROMISE_IN_BOUNDS,
+    GatherScatterMode,
+    ScatterDimensionNumbers,
+    bounds_mode,
+    index_dtype,
+    index_vectors,
+)
+from pullback.primitives.base import without
+from pullback.primitives.elementwise import convert, select
+from pullback.primitives.scatter import Params, Scatter, scatter_params
+from pullback.primitives.structure import broadcast_to, full, iota, reshape, rev
+
+Mode = str | GatherScatterMode | None
+
+
+class Placement(NamedTuple):
+    """A selection in the terms of the scatter primitives."""
+
+    indices: Array
+    params: Params
+    # The shape of the selection as the user sees it, and as the scatter does: without the axes for None.
+    shape: Shape
+    data: Shape
+    # The axes of the data whose slices have a negative step.
+    backwards: list[int]
+
+    def write(self, primitive: Scatter, x: Array, values: Array) -> Array:
+        """Return `x` with `values`, which have its dtype and broadcast to the selection, scattered in."""
+        if 0 in self.shape or x.size == 0:
+            return x
+        if values.ndim:
+            values = rev(reshape(broadcast_to(values, self.shape), self.data), self.backwards)
+        return primitive.apply(x, self.indices, broadcast_to(values, self.data), **self.params)
+
+    def merge(self, x: Array, changed: Array) -> Array:
+        """Return `x` with the selected elements taken from `changed`, which has its shape."""
+        untouched = full(array_type(x.shape, dtypes.BOOL), False)
+        touched = self.write(scatter.scatter_p, untouched, constant(True, dtypes.BOOL))
+        return select(touched, convert(changed, x.dtype, x.weak_type), x)
+
+
+def place(x: Array, selection: Selection, mode: GatherScatterMode, unique: bool, ordered: bool) -> Placement:
+    """Describe a selection to the scatters. Slices of step 1 make up the window; others count as points."""
+    spans, fixed, picked, points, spans_before, shape = selection
+    dims = {axis: at + len(points) * (at >= spans_before) for at, axis in enumerate(spans)}
+    lengths = [span.length for span in spans.values()]
+    data = (*lengths[:spans_before], *points, *lengths[spans_before:])
+    window_dims = tuple([dims[axis] for axis, span in spans.items() if abs(span.step) == 1])
+    point_dims = without(range(len(data)), window_dims)
+
+    components: dict[int, tuple[Array, Any]] = {}
+    for axis, size in enumerate(x.shape):
+        if axis in picked:
+            end = len([dim for dim in point_dims if dim < spans_before]) + len(points)
+            components[axis] = picked[axis], range(end - picked[axis].ndim, end)
+            continue
+        start, length, step = (fixed[axis], 1, 1) if axis in fixed else spans[axis]
+        lowest = start if step > 0 else start + (length - 1) * step
+        if abs(step) != 1:
+            positions = iota(index_dtype(size), (length,), 0) * abs(step) + lowest
+            components[axis] = positions, [point_dims.index(dims[axis])]
+        elif lowest != 0:
+            components[axis] = constant(lowest, index_dtype(size)), ()
+
+    inserted = tuple([axis for axis in range(x.ndim) if dims.get(axis) not in window_dims])
+    numbers = ScatterDimensionNumbers(window_dims, inserted, tuple(components))
+    # Only an array of several indices can repeat itself, and only one that is clipped can leave the bounds.
+    params = scatter_params(numbers, mode if picked else PROMISE_IN_BOUNDS, unique or not points, ordered)
+    indices = index_vectors(list(components.values()), without(data, window_dims))
+    return Placement(indices, params, shape, data, [dims[axis] for axis in spans if spans[axis].step < 0])
+
+
+def _as_values(name: str, values: Any, dtype: DType, shape: Shape) -> Array:
+    exact = literal(values, dtype) if type(values) in dtypes.PYTHON_SCALARS else None
+    array = as_operand(name, from_sequence(values)) if exact is None else exact
+    if array.ndim > len(shape) or any(
+        a not in (1, b) for a, b in zip(array.shape[::-1], shape[::-1], strict=False)
+    ):
+        raise ValueError(
+            f"Incompatible shapes for broadcasting: {name} got values of shape {array.shape} for a selection "
+            f"of shape {shape}. Counting from the last axis, their sizes must be the selection's or 1."
+        )
+    return array
+
+
+def _working_dtype(x: Array, values: Array) -> DType:
+    """Return the dtype in which to combine old and new elements, and warn if `x` cannot hold the result."""
+    if values.dtype is x.dtype:
+        return x.dtype
+    try:
+        dtype, _ = dtypes.join((x.dtype, False), (values.dtype, values.weak_type))
+        safe = dtype is x.dtype
+    except TypePromotionError:
+        if not {x.dtype, values.dtype} <= dtypes.ANY:
+            raise
+        dtype, safe = x.dtype, False
+    if not safe:
+        warnings.warn(
+            f"scatter inputs have incompatible types: cannot safely cast value from dtype={values.dtype} to "
+            f"dtype={x.dtype} with jax_numpy_dtype_promotion={settings.numpy_dtype_promotion}. The array "
+            "keeps its dtype; convert it or the values with astype.",
+            FutureWarning,
+            stacklevel=4,
+        )
+    if values.dtype in dtypes.COMPLEX and x.dtype not in dtypes.COMPLEX:
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
+    return dtype
+
+
+def _combine(primitive: Scatter, x: Array, placement: Placement, values: Array) -> Array:
+    dtype = _working_dtype(x, values)
+    if dtype is x.dtype or primitive is scatter.scatter_p:
+        return placement.write(primitive, x, convert(values, x.dtype, x.weak_type))
+    # The way through the wider dtype and back may round, which must spare the elements that are not selected.
+    return placement.merge(x, placement.write(primitive, convert(x, dtype), convert(values, dtype)))
+
+
+def _divide(x: Array, placement: Placement, values: Array) -> Array:
+    dtype, _ = dtypes.join((x.dtype, False), (values.dtype, values.weak_type))
+    if x.dtype in dtypes.INEXACT:
+        dtype = _working_dtype(x, values)
+    else:
+        x = convert(x, dtypes.narrow(dtypes.inexact_dtype(dtype)), x.weak_type)
+        dtype = x.dtype
+    return _by_products(arithmetic.true_divide, x, placement, convert(values, dtype))
+
+
+def _power(x: Array, placement: Placement, values: Array) -> Array:
+    return _by_products(arithmetic.power, x, placement, convert(values, _working_dtype(x, values)))
+
+
+def _by_products(function: Callable[[Array, Array], Array], x: Array, at: Placement, values: Array) -> Array:
+    """Apply a function for which two steps are one step by the product: (x / a) / b is x / (a * b)."""
+    if 0 in at.shape or x.size == 0:
+        return x
+    products = at.write(scatter.scatter_mul_p, full(array_type(x.shape, values.dtype), 1), values)
+    windows = scatter.scattered_windows(x.shape, at.indices.shape, at.data, at.params["dimension_numbers"])
+    old, operands = (scatter.read_back(y, at.indices, windows, at.params, fill=1) for y in (x, products))
+    new = convert(function(convert(old, values.dtype), operands), x.dtype, x.weak_type)
+    return scatter.scatter_p.apply(x, at.indices, new, **at.params)
+
+
+def _eager_update(primitive: Scatter, x: Array, index: Any, values: Any) -> Array | None:
+    """Return the update straight from NumPy, if it needs no conversion and its basic index is valid."""
+    aval = x.aval
+    if type(values) in dtypes.PYTHON_SCALARS:
+        values = literal(values, aval.dtype)
+    if (
+        type(values) is not Array
+        or values.aval.dtype is not aval.dtype
+        or aval.dtype not in primitive.accepted
+    ):
+        return None
+    out, new = x._contents.copy(), values._contents
+    try:
+        # With an ellipsis, even one element is a view.
+        view = out[(index, ...) if type(index) is not tuple else index if ... in index else (*index, ...)]
+        if new.ndim > view.ndim:
+            return None
+        if primitive.ufunc is None:
+            view[...] = new
+        else:
+            with np.errstate(all="ignore"):
+                primitive.ufunc(view, new, out=view)
+    except (IndexError, TypeError, ValueError, OverflowError):
+        return None  # The general path explains the error, or applies the mode that forgives it.
+    return Array(aval, out)
+
+
+def _method(name: str, how: Scatter | Callable[[Array, Placement, Array], Array], result: str) -> Any:
+    call, primitive = f"x.at[...].{name}", how if isinstance(how, Scatter) else None
+
+    def method(
+        self: "Indexed",
+        values: ArrayLike,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Mode = None,
+        out_sharding: object = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        x, index = self.array, self.index
+        plain = mode is None and wrap_negative_indices and type(x) is Array and ambient.trace is ambient.eager
+        if plain and primitive and is_basic(index):
+            updated = _eager_update(primitive, x, index, values)
+            if updated is not None:
+                return updated
+        placement = self._placement(mode, wrap_negative_indices, unique_indices, indices_are_sorted)
+        new = _as_values(call, values, x.dtype, placement.shape)
+        return _combine(how, x, placement, new) if isinstance(how, Scatter) else how(x, placement, new)
+
+    return named(method, name, f"Return a copy in which the selected elements are {result}.")
+
+
+class Indexed:
+    """An array and an index. `mode` says what an index out of bounds does: "clip", "drop" or "fill".
+
+    Without it, reads are clipped, updates are dropped, and a Python integer out of bounds is an error.
+    Where an index is repeated, all its updates apply, in order.
+    """
+
+    __slots__ = ("array", "index")
+
+    def __init__(self, array: Array, index: Any) -> None:
+        self.array, self.index = array, index
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at[{self.index!r}]"
+
+    def _placement(self, mode: Mode, wrap: bool, unique: bool, ordered: bool) -> Placement:
+        selection = select_elements(self.array.shape, self.index, strict=mode is None and wrap, wrap=wrap)
+        return place(self.array, selection, bounds_mode(mode, FILL_OR_DROP), unique, ordered)
+
+    def get(
+        self,
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Mode = None,
+        fill_value: ArrayLike | None = None,
+        out_sharding: object = None,
+        wrap_negative_indices: bool = True,
+        strategy: str = "auto",
+    ) -> Array:
+        """Return the selected elements. With `mode="fill"`, those out of bounds are `fill_value`."""
+        x, chosen, wrap = self.array, bounds_mode(mode, PROMISE_IN_BOUNDS), wrap_negative_indices
+        view = eager_view(x, self.index) if wrap else None
+        if view is not None:
+            return view
+        return read(
+            x,
+            select_elements(x.shape, self.index, strict=mode is None and wrap, wrap=wrap),
+            chosen,
+            static_fill_value("x.at[...].get", fill_value, x.dtype),
+            unique_indices=unique_indices,
+            indices_are_sorted=indices_are_sorted,
+        )
+
+    set = _method("set", scatter.scatter_p, "`values`")
+    add = _method("add", scatter.scatter_add_p, "increased by `values`")
+    subtract = _method("subtract", scatter.scatter_sub_p, "decreased by `values`")
+    multiply = mul = _method("multiply", scatter.scatter_mul_p, "multiplied by `values`")
+    divide = _method("divide", _divide, "divided by `values`")
+    power = _method("power", _power, "raised to the power `values`")
+    min = _method("min", scatter.scatter_min_p, "at most `values`")
+    max = _method("max", scatter.scatter_max_p, "at least `values`")
+
+
+class At:
+    """What `x.at` gives. Index it, then call a method: `x.at[2:5].add(1)` is a copy after `x[2:5] += 1`."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __getitem__(self, index: Any) -> Indexed:
+        return Indexed(self.array, index)
+
+    def __repr__(self) -> str:
+        return f"{self.array!r}.at"
