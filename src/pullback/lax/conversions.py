@@ -8,11 +8,11 @@ import numpy as np
 
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
+from pullback.core.pytree import tree_map
 from pullback.core.types import ShapedArray, as_shape
 from pullback.core.values import Array, ArrayLike, as_array, constant, typeof, zeros
 from pullback.primitives import structure
 from pullback.primitives.elementwise import bitcast, convert, copy_p, stop_gradient_p
-from pullback.tree_util import tree_map
 
 TreeT = TypeVar("TreeT")
 
@@ -23,7 +23,11 @@ def dtype(x: Any) -> DType:
 
 
 def _as_dtype(x: Any, new_dtype: DType, weak_type: bool = False) -> Array:
-    if type(x) in (int, float) and new_dtype in dtypes.ANY and (type(x) is int or new_dtype in dtypes.INEXACT):
+    if (
+        type(x) in (int, float)
+        and new_dtype in dtypes.ANY
+        and (type(x) is int or new_dtype in dtypes.INEXACT)
+    ):
         # Going straight to the new dtype keeps the digits that a 32-bit default would drop.
         with np.errstate(over="ignore"):
             return constant(np.array(x).astype(new_dtype), new_dtype, weak_type)
@@ -72,7 +76,9 @@ def full_like(
     aval = typeof(x)
     if dtype is not None:
         aval = aval.update(dtype=dtypes.requested_dtype(dtype, "full_like"), weak_type=False)
-    return _filled("full_like", aval.shape if shape is None else shape, fill_value, aval.dtype, aval.weak_type)
+    return _filled(
+        "full_like", aval.shape if shape is None else shape, fill_value, aval.dtype, aval.weak_type
+    )
 
 
 def empty(shape: Any, dtype: Any, *, out_sharding: object = None) -> Array:

@@ -130,16 +130,24 @@ def conv(
     preferred_element_type: Any = None,
 ) -> Array:
     """Return `conv_general_dilated` in the default layout, without groups or dilation."""
-    return conv_with_general_padding(lhs, rhs, window_strides, padding, None, None, precision, preferred_element_type)
+    return conv_with_general_padding(
+        lhs, rhs, window_strides, padding, None, None, precision, preferred_element_type
+    )
 
 
-def _transposed_padding(padding: PaddingLike, spans: Shape, strides: Sequence[int], of_forward: bool) -> Edges:
+def _transposed_padding(
+    padding: PaddingLike, spans: Shape, strides: Sequence[int], of_forward: bool
+) -> Edges:
     if not isinstance(padding, str):
         if of_forward:
-            return tuple((span - 1 - low, span - 1 - high) for span, (low, high) in zip(spans, padding, strict=True))
+            return tuple(
+                (span - 1 - low, span - 1 - high) for span, (low, high) in zip(spans, padding, strict=True)
+            )
         return tuple((low, high) for low, high in padding)
     if padding not in ("SAME", "VALID"):
-        raise ValueError(f"conv_transpose: unknown padding {padding!r}. Pass 'SAME', 'VALID' or pairs of sizes.")
+        raise ValueError(
+            f"conv_transpose: unknown padding {padding!r}. Pass 'SAME', 'VALID' or pairs of sizes."
+        )
     edges = []
     for span, stride in zip(spans, strides, strict=True):
         # Undo what a forward convolution would pad an input whose size is a multiple of the stride with.
@@ -178,7 +186,9 @@ def conv_transpose(
     if transpose_kernel:
         kernel, numbers = rev(kernel, spatial), numbers._replace(rhs_spec=(inputs, outputs, *spatial))
     options = product_params("conv_transpose", precision, preferred_element_type)
-    return conv_general_dilated(x, kernel, (1,) * len(space), edges, strides, rhs_dilation, numbers, **options)
+    return conv_general_dilated(
+        x, kernel, (1,) * len(space), edges, strides, rhs_dilation, numbers, **options
+    )
 
 
 def conv_general_dilated_patches(
@@ -195,10 +205,14 @@ def conv_general_dilated_patches(
     """Return the windows that a convolution would see. Each feature becomes `prod(filter_shape)` features."""
     x, name = as_array(lhs), "conv_general_dilated_patches"
     numbers = conv_dimension_numbers(x.shape, (1, 1, *filter_shape), dimension_numbers)
-    if (dtype := product_params(name, precision, preferred_element_type)["preferred_element_type"]) is not None:
+    if (
+        dtype := product_params(name, precision, preferred_element_type)["preferred_element_type"]
+    ) is not None:
         x = convert(x, dtype)
     x = transpose(x, numbers.lhs_spec)
-    window = _spatial_window(name, x.shape[2:], filter_shape, window_strides, padding, lhs_dilation, rhs_dilation)
+    window = _spatial_window(
+        name, x.shape[2:], filter_shape, window_strides, padding, lhs_dilation, rhs_dilation
+    )
     patches, rank = sliding_windows(x, 0, window.with_axis(0).with_axis(0)), x.ndim
     shape = (x.shape[0], x.shape[1] * prod(window.sizes), *patches.shape[rank + 2 :])
     patches = reshape(transpose(patches, (rank, rank + 1, *range(rank), *range(rank + 2, 2 * rank))), shape)
@@ -222,8 +236,12 @@ def conv_general_dilated_local(
     """
     x, kernel = as_array(lhs), as_array(rhs)
     _, rhs_spec, out_spec = numbers = conv_dimension_numbers(x.shape, kernel.shape, dimension_numbers)
-    patches = conv_general_dilated_patches(x, filter_shape, window_strides, padding, lhs_dilation, rhs_dilation, numbers)
-    result = dot_general(patches, kernel, ((out_spec[1:2], rhs_spec[1:2]), (out_spec[2:], rhs_spec[2:])), precision)
+    patches = conv_general_dilated_patches(
+        x, filter_shape, window_strides, padding, lhs_dilation, rhs_dilation, numbers
+    )
+    result = dot_general(
+        patches, kernel, ((out_spec[1:2], rhs_spec[1:2]), (out_spec[2:], rhs_spec[2:])), precision
+    )
     return transpose(result, inverse_permutation((*out_spec[2:], *out_spec[:2])))
 
 
@@ -249,7 +267,9 @@ def conv_general_shape_tuple(
 ) -> Shape:
     """Return the shape of a convolution's result."""
     lhs_spec, rhs_spec, out_spec = conv_dimension_numbers(lhs_shape, rhs_shape, dimension_numbers)
-    shape = conv_shape_tuple(by_role(lhs_shape, lhs_spec), by_role(rhs_shape, rhs_spec), window_strides, padding)
+    shape = conv_shape_tuple(
+        by_role(lhs_shape, lhs_spec), by_role(rhs_shape, rhs_spec), window_strides, padding
+    )
     return by_axis(shape, out_spec)
 
 
@@ -263,5 +283,7 @@ def conv_transpose_shape_tuple(
     """Return the shape of the result of `conv_transpose`."""
     numbers = conv_dimension_numbers(lhs_shape, rhs_shape, dimension_numbers)
     edges = _transposed_padding(padding, by_role(rhs_shape, numbers.rhs_spec[2:]), window_strides, False)
-    enlarged = by_axis(list(map(dilated, by_role(lhs_shape, numbers.lhs_spec), (1, 1, *window_strides))), numbers.lhs_spec)
+    enlarged = by_axis(
+        list(map(dilated, by_role(lhs_shape, numbers.lhs_spec), (1, 1, *window_strides))), numbers.lhs_spec
+    )
     return conv_general_shape_tuple(enlarged, rhs_shape, (1,) * len(edges), edges, numbers)

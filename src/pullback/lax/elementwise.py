@@ -176,7 +176,9 @@ def reduce_precision(operand: ArrayLike, exponent_bits: int, mantissa_bits: int)
             f"reduce_precision: no format has {exponent_bits} exponent and {mantissa_bits} mantissa bits. "
             "Give at least 1 of the former and 0 of the latter."
         )
-    return reduce_precision_p.apply(as_array(operand), exponent_bits=exponent_bits, mantissa_bits=mantissa_bits)
+    return reduce_precision_p.apply(
+        as_array(operand), exponent_bits=exponent_bits, mantissa_bits=mantissa_bits
+    )
 
 
 def clamp(min: ArrayLike, x: ArrayLike, max: ArrayLike) -> Array:

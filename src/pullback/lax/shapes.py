@@ -41,7 +41,11 @@ def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
 
 
 def reshape(
-    operand: ArrayLike, new_sizes: Any, dimensions: Sequence[int] | None = None, *, out_sharding: object = None
+    operand: ArrayLike,
+    new_sizes: Any,
+    dimensions: Sequence[int] | None = None,
+    *,
+    out_sharding: object = None,
 ) -> Array:
     """Return the elements of `operand` under another shape, after transposing by `dimensions` if given."""
     x = as_array(operand) if dimensions is None else transpose(operand, dimensions)
@@ -91,7 +95,9 @@ def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:
     """Return `operand` repeated end to end, `reps[i]` times along axis `i`."""
     x, counts = as_array(operand), as_shape(reps)
     if len(counts) != x.ndim:
-        raise TypeError(f"tile: reps is {counts} for {x.aval}. Give one count for each axis, or use jnp.tile.")
+        raise TypeError(
+            f"tile: reps is {counts} for {x.aval}. Give one count for each axis, or use jnp.tile."
+        )
     pairs = list(zip(counts, x.shape, strict=True))
     copies = structure.broadcast_in_dim(x, [size for pair in pairs for size in pair], range(1, 2 * x.ndim, 2))
     return structure.reshape(copies, list(map(prod, pairs)))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from pullback.core.types import Shape, as_shape
-from pullback.lax.reductions import Reducer
+from pullback.lax.reducers import Reducer
 from pullback.primitives import arithmetic, windows
 from pullback.primitives.windows import Window, sliding_windows
 
@@ -49,7 +49,8 @@ def make_window(
 ) -> Window:
     """Check the arguments of the function `name` that describe a window over axes of `shape`."""
     strides, base_dilation, dilation = (
-        (1,) * len(shape) if steps is None else as_shape(steps) for steps in (strides, base_dilation, dilation)
+        (1,) * len(shape) if steps is None else as_shape(steps)
+        for steps in (strides, base_dilation, dilation)
     )
     edges: Any = ((0, 0),) * len(shape) if isinstance(padding, str) else tuple(map(as_shape, padding))
     if any(len(pair) != 2 for pair in edges):

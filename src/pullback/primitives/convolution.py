@@ -1,7 +1,11 @@
 """The general convolution: a contraction over sliding windows."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pullback.compiler.builder import Builder, Indices
 from pullback.compiler.contraction import contract
@@ -14,8 +18,12 @@ from pullback.core.values import Array
 from pullback.core.zeros import is_undefined_primal
 from pullback.primitives.base import BatchDims, Builtin, Partials, derived_type, without
 from pullback.primitives.elementwise import convert
+from pullback.primitives.slicing import pad_p
 from pullback.primitives.structure import full, inverse_permutation, moveaxis, reshape, rev
-from pullback.primitives.windows import Window, dilated, padded_tensor
+from pullback.primitives.windows import Window, dilated, padded_tensor, strided_view
+
+# An eager convolution copies at most this many elements of its windows at once, so that they stay in cache.
+_LARGEST_PATCH_MATRIX = 1 << 18
 
 
 class ConvDimensionNumbers(NamedTuple):
@@ -46,7 +54,9 @@ def _swapped(spec: Sequence[int]) -> Shape:
 
 def _window(kernel_shape: Shape, params: dict[str, Any]) -> Window:
     sizes = by_role(kernel_shape, params["dimension_numbers"].rhs_spec[2:])
-    return Window(sizes, *[params[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")])
+    return Window(
+        sizes, *[params[name] for name in ("window_strides", "padding", "lhs_dilation", "rhs_dilation")]
+    )
 
 
 def _fold(x: Array, source: int, axis: int, groups: int = 1) -> Array:
@@ -64,6 +74,18 @@ def _unfold(x: Array, axis: int, count: int, groups: int = 1) -> Array:
     if groups > 1:
         x = moveaxis(reshape(x, (*before, groups, count, size // groups, *after)), axis + 1, axis)
     return reshape(x, (*before, count, size, *after))
+
+
+def _multiply_patches(patches: NDArray[Any], matrices: NDArray[Any], out: NDArray[Any]) -> None:
+    """Fill `out` (group, *positions, output) from (group, *positions, *terms) and (group, term, output)."""
+    groups, *positions, _ = out.shape
+    if patches.size <= _LARGEST_PATCH_MATRIX or prod(positions) == 1:
+        out[...] = (patches.reshape(groups, prod(positions), -1) @ matrices).reshape(out.shape)
+        return
+    axis = next(axis for axis, size in enumerate(positions, 1) if size > 1)
+    halves = zip(np.array_split(patches, 2, axis), np.array_split(out, 2, axis), strict=True)
+    for some_patches, some_out in halves:
+        _multiply_patches(some_patches, matrices, some_out)
 
 
 class Convolution(Builtin):
@@ -100,6 +122,30 @@ class Convolution(Builtin):
         shape = by_axis((batch // batch_groups, outputs, *window.counts(tuple(space))), numbers.out_spec)
         dtype = params["preferred_element_type"]
         return derived_type(shape, self.common_dtype(x, kernel) if dtype is None else dtype, [x, kernel])
+
+    def evaluate(self, x: NDArray[Any], kernel: NDArray[Any], **params: Any) -> NDArray[Any]:
+        lhs_spec, rhs_spec, out_spec = params["dimension_numbers"]
+        window, batch_groups = _window(kernel.shape, params), params["batch_group_count"]
+        groups, rank = batch_groups * params["feature_group_count"], x.ndim - 2
+        dtype = x.dtype if params["preferred_element_type"] is None else params["preferred_element_type"]
+        working = dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
+        # Features go last, so that copying the windows moves whole rows.
+        x = x.astype(working, copy=False).transpose(lhs_spec[0], *lhs_spec[2:], lhs_spec[1])
+        kernel = kernel.astype(working, copy=False).transpose(*rhs_spec[2:], rhs_spec[1], rhs_spec[0])
+        batch, space, (inputs, outputs) = x.shape[0] // batch_groups, x.shape[1:-1], kernel.shape[rank:]
+        out = np.zeros((batch, *window.counts(space), outputs), working)
+        if out.size and x.size and kernel.size:
+            if batch_groups > 1:
+                x = x.reshape(groups, batch, *space, inputs)
+            else:
+                x = np.moveaxis(x.reshape(batch, *space, groups, inputs), -2, 0)
+            whole = window.with_axis(rank).with_axis(0).with_axis(0)
+            x = pad_p.evaluate(x, np.zeros((), working), padding_config=whole.padding_config)
+            view = strided_view(np.ascontiguousarray(x), whole.without_padding())
+            patches = np.moveaxis(view, range(x.ndim), range(x.ndim - 1, 2 * x.ndim - 1))
+            matrices = np.ascontiguousarray(kernel.reshape(-1, groups, outputs // groups).swapaxes(0, 1))
+            _multiply_patches(patches, matrices, np.moveaxis(out.reshape(*out.shape[:-1], groups, -1), -2, 0))
+        return out.transpose(by_axis((0, rank + 1, *range(1, rank + 1)), out_spec))
 
     def partials(self, out: Array, /, *primals: Any, **params: Any) -> Partials:
         x, kernel = primals
@@ -158,7 +204,9 @@ class Convolution(Builtin):
         }
         return self.apply(x, cotangent, **params | changes)
 
-    def batch(self, axis: BatchAxis, xs: Sequence[Array], dims: BatchDims, **params: Any) -> tuple[Array, int]:
+    def batch(
+        self, axis: BatchAxis, xs: Sequence[Array], dims: BatchDims, **params: Any
+    ) -> tuple[Array, int]:
         (x, kernel), (x_dim, kernel_dim) = xs, dims
         lhs_spec, rhs_spec, out_spec = params["dimension_numbers"]
         batch_groups = params["batch_group_count"]
@@ -191,7 +239,11 @@ class Convolution(Builtin):
 
         batch_groups, feature_axis = params["batch_group_count"], out_spec[1]
         groups = batch_groups * params["feature_group_count"]
-        batch, outputs, inputs = out.shape[out_spec[0]], out.shape[feature_axis] // groups, kernel.shape[rhs_spec[1]]
+        batch, outputs, inputs = (
+            out.shape[out_spec[0]],
+            out.shape[feature_axis] // groups,
+            kernel.shape[rhs_spec[1]],
+        )
         # The group is an axis of its own, just before the output features, so that every index is affine.
         shape = (*out.shape[:feature_axis], groups, outputs, *out.shape[feature_axis + 1 :])
 

@@ -42,5 +42,10 @@ class ReducePrecision(Elementwise, Linear):
 reduce_precision_p = builtin(ReducePrecision("reduce_precision"))
 # NumPy cannot round a product and a sum once, so eager calls compile.
 fma_p = Function(
-    "fma", dtypes.FLOATING, None, lambda da, out, a, b, c: da * b, lambda db, out, a, b, c: a * db, lambda dc, *_: dc
+    "fma",
+    dtypes.FLOATING,
+    None,
+    lambda da, out, a, b, c: da * b,
+    lambda db, out, a, b, c: a * db,
+    lambda dc, *_: dc,
 )

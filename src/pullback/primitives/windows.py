@@ -107,7 +107,9 @@ def padded_tensor(k: Builder, x: Tensor, fill: Expr, padding: Padding, shape: Sh
     """Return `x` padded to `shape` in the loop IR."""
     if not any(map(any, padding)):
         return x
-    return pad_p.lower(k, array_type(shape, x.dtype), x, k.compute((), lambda _: fill), padding_config=padding)
+    return pad_p.lower(
+        k, array_type(shape, x.dtype), x, k.compute((), lambda _: fill), padding_config=padding
+    )
 
 
 def _combined(k: Builder, op: str, shape: Shape, terms: Shape, element: Element, along_rows: bool) -> Tensor:
@@ -131,7 +133,8 @@ def _combined(k: Builder, op: str, shape: Shape, terms: Shape, element: Element,
     )
 
 
-def _strided_view(x: NDArray[Any], window: Window) -> NDArray[Any]:
+def strided_view(x: NDArray[Any], window: Window) -> NDArray[Any]:
+    """Return the windows of a NumPy array that needs no padding, without copying."""
     steps = [step * unit for step, unit in zip(window.dilation + window.strides, x.strides * 2, strict=True)]
     # Passing the bytes off as a plain void dtype lets bfloat16 through `as_strided`.
     raw = x.view(f"V{x.itemsize}")
@@ -146,7 +149,7 @@ class SlidingWindows(Linear):
         return x.update(window.sizes + window.counts(x.shape))
 
     def evaluate(self, x: NDArray[Any], *, window: Window) -> NDArray[Any]:
-        return _strided_view(x, window)
+        return strided_view(x, window)
 
     def transpose(self, cotangent: Array, x: Any, *, window: Window) -> list[Array]:
         return [overlap_add_p.apply(cotangent, window=window, shape=x.aval.shape)]
@@ -234,8 +237,10 @@ class Pooling(Builtin):
             return np.empty(window.counts(x.shape), x.dtype)
         x = x.astype(dtypes.FLOAT32) if x.dtype in dtypes.HALF else x
         if any(map(any, window.padding_config)):
-            x = pad_p.evaluate(x, np.array(self.identity(x.dtype), x.dtype), padding_config=window.padding_config)
-        view = _strided_view(x, window.without_padding())
+            x = pad_p.evaluate(
+                x, np.array(self.identity(x.dtype), x.dtype), padding_config=window.padding_config
+            )
+        view = strided_view(x, window.without_padding())
         if prod(window.sizes) <= _MOST_SLICES:
             return reduce(self.ufunc, (view[offsets] for offsets in np.ndindex(window.sizes)))
         wide = dtypes.FLOAT64 if x.dtype in dtypes.FLOATING and self.op == "add" else x.dtype

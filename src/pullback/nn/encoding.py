@@ -1,0 +1,36 @@
+"""Class numbers as vectors."""
+
+import operator
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from pullback.core import dtypes
+from pullback.core.dimensions import Dimension
+from pullback.core.tracing import concrete_or_error
+from pullback.core.types import canonical_axis
+from pullback.core.values import Array, Value, as_array
+from pullback.primitives.base import inserted, without
+from pullback.primitives.elementwise import convert
+from pullback.primitives.structure import broadcast_in_dim, iota
+
+
+def one_hot(
+    x: Any, num_classes: int, *, dtype: Any = None, axis: Hashable = -1, out_sharding: object = None
+) -> Array:
+    """Return a new `axis` of `num_classes` elements that is 1 at `x`. A number out of range gives all zeros."""
+    count: Any = num_classes
+    if not isinstance(count, Dimension):
+        count = concrete_or_error(operator.index, count, "the argument num_classes of one_hot")
+    labels = as_array(x if isinstance(x, Value) else np.asarray(x))
+    dtype = dtypes.default_float() if dtype is None else dtypes.requested_dtype(dtype, "one_hot")
+    if labels.dtype.itemsize < 4:
+        # A narrow dtype could not count all the classes.
+        labels = convert(labels, dtypes.FLOAT32 if labels.dtype in dtypes.FLOATING else dtypes.INT32)
+    rank = labels.ndim + 1
+    position = canonical_axis(axis, rank)
+    labels = broadcast_in_dim(labels, inserted(labels.shape, position, 1), without(range(rank), [position]))
+    return convert(
+        labels == iota(labels.dtype, inserted((1,) * (rank - 1), position, count), position), dtype
+    )
