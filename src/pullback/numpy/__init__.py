@@ -1,5 +1,43 @@
 """NumPy's functions for arrays that can be differentiated, batched and compiled."""
 
-from pullback.numpy.operators import install_operators
+import sys as _sys
 
-install_operators()
+from pullback.core.values import Array as _Array
+from pullback.numpy import linalg as linalg
+from pullback.numpy.arithmetic import *
+from pullback.numpy.bitwise import *
+from pullback.numpy.comparisons import *
+from pullback.numpy.contractions import *
+from pullback.numpy.conversion import *
+from pullback.numpy.creation import *
+from pullback.numpy.cumulative import *
+from pullback.numpy.diagonals import *
+from pullback.numpy.differences import *
+from pullback.numpy.dtype_queries import *
+from pullback.numpy.elementary import *
+from pullback.numpy.inherited import *
+from pullback.numpy.joining import *
+from pullback.numpy.methods import install_methods as _install_methods
+from pullback.numpy.moments import *
+from pullback.numpy.operators import install_operators as _install_operators
+from pullback.numpy.padding import *
+from pullback.numpy.predicates import *
+from pullback.numpy.products import *
+from pullback.numpy.ranges import *
+from pullback.numpy.reductions import *
+from pullback.numpy.scalar_types import *
+from pullback.numpy.selection import *
+from pullback.numpy.shapes import *
+
+# Second names, from NumPy and from the array API standard.
+abs, conj, divide, mod, pow = absolute, conjugate, true_divide, remainder, power
+acos, asin, atan, atan2 = arccos, arcsin, arctan, arctan2
+acosh, asinh, atanh = arccosh, arcsinh, arctanh
+amax, amin = max, min
+bitwise_invert = bitwise_not = invert
+bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
+bool, ndarray = bool_, _Array
+degrees, radians = rad2deg, deg2rad
+
+_install_operators()
+_install_methods(_sys.modules[__name__])

@@ -24,6 +24,10 @@ from pullback.primitives.elementary import pow_p
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.structure import full
 
+__all__ = [
+    "absolute", "add", "ceil", "conjugate", "divmod", "float_power", "floor", "floor_divide", "fmod", "imag", "maximum", "minimum", "multiply", "negative", "positive", "power", "real", "reciprocal", "remainder", "sign", "square", "subtract", "true_divide",
+]  # fmt: skip
+
 
 def _same(x: Array) -> Array:
     return x
@@ -126,7 +130,9 @@ def _counted_power(base: Array, exponent: Array) -> Array:
     rounded = convert(exponent, working, True)
     result = pow_p.apply(convert(base, working, base.weak_type), rounded)
     flipped = ((exponent & 1) != 0) & (exact.rem_p.apply(rounded, full(rounded.aval.update(()), 2)) == 0)
-    return convert(select(flipped & (base < 0), -result, result), base.dtype, base.weak_type and exponent.weak_type)
+    return convert(
+        select(flipped & (base < 0), -result, result), base.dtype, base.weak_type and exponent.weak_type
+    )
 
 
 def power(x1: ArrayLike, x2: ArrayLike, /) -> Array:

@@ -9,6 +9,10 @@ from pullback.numpy.promotion import as_operand, numeric_dtype, promote_numeric,
 from pullback.primitives import arithmetic as exact
 from pullback.primitives.elementwise import Elementwise, convert
 
+__all__ = [
+    "bitwise_and", "bitwise_count", "bitwise_or", "bitwise_xor", "invert", "left_shift", "logical_and", "logical_not", "logical_or", "logical_xor", "right_shift",
+]  # fmt: skip
+
 bitwise_and = binary("bitwise_and", exact.and_p, "Return `x & y` elementwise.")
 bitwise_or = binary("bitwise_or", exact.or_p, "Return `x | y` elementwise.")
 bitwise_xor = binary("bitwise_xor", exact.xor_p, "Return `x ^ y` elementwise.")
@@ -19,7 +23,9 @@ left_shift = binary("left_shift", exact.shift_left_p, "Return `x << y` elementwi
 def right_shift(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return `x1 >> x2` elementwise. Signed integers keep their sign."""
     x, y = promote_numeric("right_shift", x1, x2)
-    return (exact.shift_right_logical_p if x.dtype in dtypes.UNSIGNED else exact.shift_right_arithmetic_p).apply(x, y)
+    return (
+        exact.shift_right_logical_p if x.dtype in dtypes.UNSIGNED else exact.shift_right_arithmetic_p
+    ).apply(x, y)
 
 
 def bitwise_count(x: ArrayLike, /) -> Array:

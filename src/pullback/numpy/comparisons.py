@@ -11,6 +11,10 @@ from pullback.numpy.promotion import as_operand, common_type, promote, promote_r
 from pullback.primitives import arithmetic as exact
 from pullback.primitives.elementwise import Elementwise, convert, select
 
+__all__ = [
+    "equal", "greater", "greater_equal", "less", "less_equal", "not_equal",
+]  # fmt: skip
+
 
 def _compare_integers(primitive: Elementwise, x: Array, y: Array) -> Array:
     wide = dtypes.as_dtype(np.promote_types(x.dtype, y.dtype))
@@ -27,7 +31,9 @@ def _comparison(name: str, primitive: Elementwise, symbol: str) -> Binary:
         common_type(name, x, y)
         left, right = typeof(x).dtype, typeof(y).dtype
         if (left is not right or int in (type(x), type(y))) and {left, right} <= dtypes.INTEGER:
-            return _compare_integers(primitive, *promote_ranks(name, as_operand(name, x), as_operand(name, y)))
+            return _compare_integers(
+                primitive, *promote_ranks(name, as_operand(name, x), as_operand(name, y))
+            )
         x, y = promote(name, x, y)
         if x.dtype in direct or x.dtype not in dtypes.COMPLEX:
             return primitive.apply(x, y)

@@ -60,7 +60,8 @@ class Shortcut(NamedTuple):
                     if isinstance(y, Value):
                         right = y.aval
                         if left is right or (
-                            left.dtype is right.dtype and (left.ndim == right.ndim or not left.ndim * right.ndim)
+                            left.dtype is right.dtype
+                            and (left.ndim == right.ndim or not left.ndim * right.ndim)
                         ):
                             return ambient.trace.process_primitive(primitive, (x, y), {})
                     elif type(y) in _NUMBERS and (scalar := literal(y, left.dtype)) is not None:
@@ -84,7 +85,11 @@ def with_shortcut(name: str, shortcut: Shortcut, general: Binary, doc: str) -> B
 
 
 def binary(
-    name: str, primitive: Elementwise, doc: str, widen: Widening | None = None, otherwise: Binary | None = None
+    name: str,
+    primitive: Elementwise,
+    doc: str,
+    widen: Widening | None = None,
+    otherwise: Binary | None = None,
 ) -> Binary:
     """Like `unary`, for two operands, which are promoted and broadcast."""
     direct = _unchanged_by(widen, primitive)

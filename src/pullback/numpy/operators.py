@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pullback.core.values import Value, is_array_like
-from pullback.numpy import arithmetic, bitwise, comparisons
+from pullback.numpy import arithmetic, bitwise, comparisons, products
 from pullback.numpy.lifting import shortcuts
 
 _Operator = Callable[[Any, Any], Any]
@@ -19,6 +19,7 @@ _REFLECTED: dict[str, _Operator] = {
     "mod": arithmetic.remainder,
     "divmod": arithmetic.divmod,
     "pow": arithmetic.power,
+    "matmul": products.matmul,
     "and": bitwise.bitwise_and,
     "or": bitwise.bitwise_or,
     "xor": bitwise.bitwise_xor,

@@ -10,7 +10,8 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.dtypes import DType
-from pullback.core.types import Shape, ShapedArray
+from pullback.core.types import ShapedArray
+from pullback.core.types import broadcast_shapes as broadcast_shapes
 from pullback.core.values import Array, Value, as_array, constant, is_array_like, typeof
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import broadcast_in_dim
@@ -29,19 +30,6 @@ def as_operand(name: str, x: Any, position: int = 0) -> Array:
             "Convert it with jnp.asarray first."
         )
     return as_array(x)
-
-
-def broadcast_shapes(*shapes: Shape) -> Shape:
-    """Return the shape that arrays of these shapes broadcast to."""
-    rank = max(map(len, shapes), default=0)
-    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True)
-    sizes = [set(column) - {1} for column in columns]
-    if any(len(choices) > 1 for choices in sizes):
-        raise ValueError(
-            f"Incompatible shapes for broadcasting: shapes={list(shapes)}. "
-            "Counting from the last axis, sizes must be equal or 1; add an axis with x[:, None] if one is missing."
-        )
-    return tuple(choices.pop() if choices else 1 for choices in sizes)
 
 
 def promote_ranks(name: str, *arrays: Array) -> Sequence[Array]:

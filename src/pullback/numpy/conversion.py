@@ -1,0 +1,154 @@
+"""Making arrays of other objects, and changing their dtype."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from pullback.core import dtypes
+from pullback.core.dtypes import PYTHON_SCALARS, DType
+from pullback.core.types import array_type
+from pullback.core.values import Array, ArrayLike, Value, as_array, constant, typeof
+from pullback.numpy.promotion import as_operand, literal
+from pullback.primitives.elementwise import convert, convert_element_type_p
+from pullback.primitives.slicing import concatenate
+from pullback.primitives.structure import reshape
+
+__all__ = ["array", "asarray", "astype", "copy"]
+
+_SEQUENCES = (list, tuple)
+
+
+def cast(name: str, x: Any, dtype: DType, weak: bool = False) -> Array:
+    """Return an array or a scalar with exactly this dtype. Integers that do not fit wrap around."""
+    if type(x) in PYTHON_SCALARS and (exact := literal(x, dtype, weak)) is not None:
+        return exact
+    if type(x) is int and dtype in dtypes.INTEGER:
+        return constant(np.array(x).astype(dtype), dtype, weak)
+    if isinstance(x, np.ndarray | np.generic) and x.dtype in dtypes.ANY and x.dtype != dtypes.narrow(x.dtype):
+        x = constant(x, dtypes.as_dtype(x.dtype))  # Narrowing first would round or wrap twice.
+        with np.errstate(all="ignore"):
+            if x.dtype in dtypes.COMPLEX and dtype in dtypes.REAL:
+                _warn_of_imaginary_part(name)
+            contents = convert_element_type_p.evaluate(x.concrete(name), new_dtype=dtype, weak_type=weak)
+        return Array(array_type(x.shape, dtype, weak), np.asarray(contents, dtype))
+    x = as_operand(name, x)
+    if x.aval.dtype in dtypes.COMPLEX and dtype in dtypes.REAL:
+        _warn_of_imaginary_part(name)
+    return convert(x, dtype, weak)
+
+
+def _warn_of_imaginary_part(name: str) -> None:
+    message = f"Casting complex values to real discards the imaginary part, in {name}. Take .real first."
+    warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
+
+
+def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: object = None) -> Array:
+    """Return `x` with another dtype. Floats that do not fit an integer dtype saturate."""
+    return cast("astype", x, dtypes.requested_dtype(float if dtype is None else dtype, "astype"))
+
+
+def _from_host(name: str, x: Any, dtype: DType | None) -> Array:
+    """Copy anything that NumPy can read."""
+    if dtype is None:
+        x = np.asarray(x)
+        if x.dtype.kind == "O" and any(item is None for item in x.flat):
+            raise ValueError(f"None is not a valid value for jnp.{name}. Write jnp.nan for a missing number.")
+        return as_array(x)
+    if dtype is dtypes.KEY:
+        raise TypeError(f"{name}: only random keys have the dtype {dtype}. Use jax.random.wrap_key_data.")
+    if x is None:
+        return _from_host(name, x, None)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return constant(x, dtype)
+
+
+def _survey(name: str, nested: Any, types: set[tuple[DType, bool]]) -> bool:
+    """Add the types of the leaves of nested sequences to `types`, and tell whether any is one of our arrays."""
+    kinds = set(map(type, nested))
+    types.update((dtypes.narrow(PYTHON_SCALARS[kind]), True) for kind in kinds if kind in PYTHON_SCALARS)
+    found = False
+    for item in () if kinds <= PYTHON_SCALARS.keys() else nested:
+        if isinstance(item, _SEQUENCES):
+            found |= _survey(name, item, types)
+        elif isinstance(item, Value) or hasattr(item, "__jax_array__"):
+            types.add((typeof(item).dtype, typeof(item).weak_type))
+            found = True
+        elif type(item) not in PYTHON_SCALARS:
+            types.add((_host_dtype(name, item), False))
+    return found
+
+
+def _host_dtype(name: str, leaf: Any) -> DType:
+    dtype = np.asarray(leaf).dtype
+    return (
+        dtypes.narrow(dtypes.as_dtype(dtype)) if dtype in dtypes.ANY else _from_host(name, leaf, None).dtype
+    )
+
+
+def _stacked(name: str, nested: Any, dtype: DType) -> Array:
+    if not isinstance(nested, _SEQUENCES) or not nested:
+        return _as_dtype(name, nested, dtype)
+    parts = [_stacked(name, item, dtype) for item in nested]
+    return concatenate([reshape(part, (1, *part.shape)) for part in parts], 0)
+
+
+def _as_dtype(name: str, x: Any, dtype: DType | None) -> Array:
+    if isinstance(x, Value) or hasattr(x, "__jax_array__"):
+        return as_array(x) if dtype is None else cast(name, x, dtype)
+    if type(x) in PYTHON_SCALARS:
+        return as_array(x) if dtype is None else _from_host(name, x, dtype)
+    if not isinstance(x, _SEQUENCES):
+        if dtype is None and isinstance(x, dict | set):
+            raise TypeError(f"{name}: a {type(x).__name__} has no order of elements. Pass a list.")
+        return _from_host(name, x, dtype)
+    types: set[tuple[DType, bool]] = set()
+    holds_arrays = _survey(name, x, types)
+    if dtype is None:
+        dtype = dtypes.join(*types)[0] if types else dtypes.default_float()
+    return _stacked(name, x, dtype) if holds_arrays else _from_host(name, x, dtype)
+
+
+def _check_order(name: str, order: str | None) -> None:
+    if order not in (None, "K"):
+        raise NotImplementedError(
+            f"{name}: arrays have no memory order to choose. Leave out order={order!r}."
+        )
+
+
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    device: Any = None,
+    out_sharding: Any = None,
+) -> Array:
+    """Return an array of a scalar, a NumPy array, or nested lists of either. NumPy data is always copied."""
+    _check_order("array", order)
+    x = _as_dtype("array", object, None if dtype is None else dtypes.requested_dtype(dtype, "array"))
+    return reshape(x, (1,) * (ndmin - x.ndim) + x.shape) if ndmin else x
+
+
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: object = None,
+    out_sharding: object = None,
+) -> Array:
+    """Like `array`. An array that already has the dtype is returned as it is."""
+    if dtype is None and order is None and isinstance(a, Value):
+        return a  # type: ignore[return-value]
+    _check_order("asarray", order)
+    return _as_dtype("asarray", a, None if dtype is None else dtypes.requested_dtype(dtype, "asarray"))
+
+
+def copy(a: ArrayLike, order: str | None = None) -> Array:
+    """Return an equal array. Arrays are immutable, so the two may share memory."""
+    _check_order("copy", order)
+    return as_operand("copy", a)

@@ -1,0 +1,3 @@
+"""NumPy's linear algebra."""
+
+from pullback.numpy.linalg.norms import *
