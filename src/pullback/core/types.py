@@ -132,6 +132,19 @@ def as_shape(shape: Any) -> Shape:
         ) from error
 
 
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Return the shape that arrays of these shapes broadcast to."""
+    rank = max(map(len, shapes), default=0)
+    columns = zip(*((1,) * (rank - len(shape)) + tuple(shape) for shape in shapes), strict=True)
+    sizes = [set(column) - {1} for column in columns]
+    if any(len(choices) > 1 for choices in sizes):
+        raise ValueError(
+            f"Incompatible shapes for broadcasting: shapes={list(shapes)}. "
+            "Counting from the last axis, sizes must be equal or 1; add an axis with x[:, None] if one is missing."
+        )
+    return tuple(choices.pop() if choices else 1 for choices in sizes)
+
+
 def canonical_axis(axis: Any, ndim: int) -> int:
     """Return `axis` counted from the front."""
     axis = operator.index(axis)

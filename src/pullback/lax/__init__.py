@@ -2,6 +2,7 @@
 
 from pullback.core.primitive import Primitive as _Primitive
 from pullback.core.primitive import builtin_primitives as _builtin_primitives
+from pullback.core.types import broadcast_shapes
 from pullback.lax.conversions import (
     bitcast_convert_type,
     broadcasted_iota,
@@ -70,6 +71,7 @@ from pullback.lax.elementwise import (
     le,
     log,
     log1p,
+    log2,
     logistic,
     lt,
     max,
@@ -142,8 +144,28 @@ from pullback.lax.shapes import (
     transpose,
     unstack,
 )
+from pullback.lax.slicing import (
+    dynamic_index_in_dim,
+    dynamic_slice,
+    dynamic_slice_in_dim,
+    dynamic_update_index_in_dim,
+    dynamic_update_slice,
+    dynamic_update_slice_in_dim,
+    gather,
+    index_in_dim,
+    index_take,
+    scatter,
+    scatter_add,
+    scatter_apply,
+    scatter_max,
+    scatter_min,
+    scatter_mul,
+    scatter_sub,
+    slice,
+    slice_in_dim,
+)
 from pullback.lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
-from pullback.numpy.promotion import broadcast_shapes
+from pullback.primitives.addressing import GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers
 from pullback.primitives.convolution import ConvDimensionNumbers
 
 

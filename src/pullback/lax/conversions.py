@@ -16,21 +16,22 @@ from pullback.primitives.elementwise import bitcast, convert, copy_p, stop_gradi
 
 TreeT = TypeVar("TreeT")
 
+# By NumPy's kind of dtype, the dtypes to which NumPy converts as we do.
+_REACHABLE = {"i": dtypes.ANY, "u": dtypes.ANY, "f": dtypes.INEXACT, "c": dtypes.COMPLEX}
+
 
 def dtype(x: Any) -> DType:
-    """Return the dtype that `x` has as an array."""
-    return typeof(x).dtype
+    """Return the dtype that `x` has as an array, or that arrays of the scalar type `x` have."""
+    return dtypes.canonicalize_dtype(x) if isinstance(x, type | np.dtype) else typeof(x).dtype
 
 
 def _as_dtype(x: Any, new_dtype: DType, weak_type: bool = False) -> Array:
-    if (
-        type(x) in (int, float)
-        and new_dtype in dtypes.ANY
-        and (type(x) is int or new_dtype in dtypes.INEXACT)
-    ):
-        # Going straight to the new dtype keeps the digits that a 32-bit default would drop.
-        with np.errstate(over="ignore"):
-            return constant(np.array(x).astype(new_dtype), new_dtype, weak_type)
+    if isinstance(x, int | float | np.ndarray | np.generic):
+        # Going straight to the new dtype keeps the digits that narrowing to 32 bits first would drop.
+        source = np.asarray(float(x) if type(x) is int and new_dtype in dtypes.INEXACT else x)
+        if new_dtype in _REACHABLE.get(source.dtype.kind, ()):
+            with np.errstate(over="ignore"):
+                return constant(source.astype(new_dtype), new_dtype, weak_type)
     x = as_array(x)
     if x.dtype in dtypes.COMPLEX and new_dtype in dtypes.REAL:
         message = "Casting complex values to real discards the imaginary part"
@@ -46,8 +47,9 @@ def convert_element_type(operand: ArrayLike, new_dtype: Any) -> Array:
 
 
 def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
-    """Return the bits of `operand` as another dtype. A narrower one adds a last axis; a wider one consumes it."""
-    return bitcast(as_array(operand), dtypes.requested_dtype(new_dtype, "bitcast_convert_type"))
+    """Return the bits of `operand` as another dtype. A narrower one adds a last axis; a wider takes it."""
+    x, dtype = as_array(operand), dtypes.requested_dtype(new_dtype, "bitcast_convert_type")
+    return convert(x, dtype) if x.dtype is dtype else bitcast(x, dtype)
 
 
 def _filled(name: str, shape: Any, fill_value: ArrayLike, dtype: DType, weak_type: bool) -> Array:
@@ -72,7 +74,7 @@ def full(shape: Any, fill_value: ArrayLike, dtype: Any = None, *, sharding: obje
 def full_like(
     x: Any, fill_value: ArrayLike, dtype: Any = None, shape: Any = None, sharding: object = None
 ) -> Array:
-    """Return an array that holds a scalar everywhere, with the shape and dtype of `x` unless others are given."""
+    """Return an array that holds a scalar everywhere, by default with the shape and dtype of `x`."""
     aval = typeof(x)
     if dtype is not None:
         aval = aval.update(dtype=dtypes.requested_dtype(dtype, "full_like"), weak_type=False)
@@ -100,7 +102,8 @@ def stop_gradient(x: TreeT) -> TreeT:
     """Return a pytree of arrays unchanged, but as a constant to differentiation."""
 
     def stopped(leaf: Any) -> Any:
-        return stop_gradient_p.bind(leaf) if typeof(leaf).dtype in dtypes.INEXACT else leaf
+        array = as_array(leaf)
+        return stop_gradient_p.apply(array) if array.dtype in dtypes.INEXACT else array
 
     return stopped(x) if isinstance(x, Array) else tree_map(stopped, x)  # type: ignore[no-any-return]
 

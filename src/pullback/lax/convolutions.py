@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 from pullback.core.types import Shape, as_shape
 from pullback.core.values import Array, ArrayLike, as_array
-from pullback.lax.products import PrecisionLike, dot_general, product_params
+from pullback.lax.products import PrecisionLike, dot_general, multiplied, product_params
 from pullback.lax.shapes import as_axes
 from pullback.lax.windows import PaddingLike, make_window
 from pullback.primitives.convolution import ConvDimensionNumbers, by_axis, by_role, conv_general_dilated_p
@@ -27,7 +27,7 @@ def conv_general_permutations(dimension_numbers: Sequence[str]) -> tuple[Shape, 
         if sorted(layout) != sorted(set(letters)) or len(layout) != len(letters):
             raise TypeError(
                 f"convolution dimension_numbers {tuple(dimension_numbers)}: {layout!r} must have each of "
-                f"{', '.join(letters)} once. For images, write ('NHWC', 'HWIO', 'NHWC') or ('NCHW', 'OIHW', 'NCHW')."
+                f"{', '.join(letters)} once. For images with features last, write ('NHWC', 'HWIO', 'NHWC')."
             )
     return tuple(tuple(map(layout.index, letters)) for layout, letters in zip(dimension_numbers, roles))
 
@@ -35,7 +35,7 @@ def conv_general_permutations(dimension_numbers: Sequence[str]) -> tuple[Shape, 
 def conv_dimension_numbers(
     lhs_shape: Sequence[int], rhs_shape: Sequence[int], dimension_numbers: _Layout
 ) -> ConvDimensionNumbers:
-    """Return a layout as axis numbers. None stands for batch or output features, then features, then space."""
+    """Return a layout as axis numbers. None is `("NCHW", "OIHW", "NCHW")`, or its like in any rank."""
     axes = tuple(range(len(lhs_shape)))
     specs: Any = (axes,) * 3 if dimension_numbers is None else dimension_numbers
     if len(specs) == 3:
@@ -43,9 +43,9 @@ def conv_dimension_numbers(
     fits = len(specs) == 3 and all(tuple(sorted(spec)) == axes for spec in specs)
     if not fits or len(rhs_shape) != len(axes) or len(axes) < 2:
         raise TypeError(
-            f"convolution: dimension_numbers {dimension_numbers} do not fit an input of shape {tuple(lhs_shape)} "
-            f"and a kernel of shape {tuple(rhs_shape)}. The two must have one rank, at least 2, and each of the "
-            "three layouts must name that many axes."
+            f"convolution: dimension_numbers {dimension_numbers} do not fit an input of shape "
+            f"{tuple(lhs_shape)} and a kernel of shape {tuple(rhs_shape)}. The two must have one rank, "
+            "at least 2, and each of the three layouts must name that many axes."
         )
     return ConvDimensionNumbers(*specs)
 
@@ -59,10 +59,14 @@ def _spatial_window(
     lhs_dilation: Sequence[int] | None = None,
     rhs_dilation: Sequence[int] | None = None,
 ) -> Window:
+    if len(strides) != len(space):
+        raise ValueError(
+            f"{name}: window_strides is {tuple(strides)} for {len(space)} spatial axes. Give one for each."
+        )
     if isinstance(padding, str) and lhs_dilation is not None and any(gap != 1 for gap in lhs_dilation):
         raise ValueError(
-            f"{name}: the padding {padding!r} is ambiguous together with lhs_dilation. Give (before, after) for "
-            "each spatial axis, or use conv_transpose."
+            f"{name}: the padding {padding!r} is ambiguous together with lhs_dilation. Give "
+            "(before, after) for each spatial axis, or use conv_transpose."
         )
     return make_window(name, space, sizes, strides, padding, lhs_dilation, rhs_dilation)
 
@@ -92,7 +96,8 @@ def conv_general_dilated(
     space, sizes = by_role(x.shape, numbers.lhs_spec[2:]), by_role(kernel.shape, numbers.rhs_spec[2:])
     name = conv_general_dilated_p.name
     window = _spatial_window(name, space, sizes, window_strides, padding, lhs_dilation, rhs_dilation)
-    return conv_general_dilated_p.apply(
+    return multiplied(
+        conv_general_dilated_p,
         x,
         kernel,
         window_strides=window.strides,

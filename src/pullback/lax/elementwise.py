@@ -70,6 +70,7 @@ exp = _unary(elementary.exp_p, "`e ** x`")
 exp2 = _unary(elementary.exp2_p, "`2 ** x`")
 expm1 = _unary(elementary.expm1_p, "`exp(x) - 1`, accurate near zero")
 log = _unary(elementary.log_p, "the natural logarithm")
+log2 = _unary(elementary.log2_p, "the logarithm to base 2")
 log1p = _unary(elementary.log1p_p, "`log(1 + x)`, accurate near zero")
 logistic = _unary(elementary.logistic_p, "`1 / (1 + exp(-x))`")
 sin = _unary(elementary.sin_p, "the sine")
@@ -200,8 +201,8 @@ def select_n(which: ArrayLike, *cases: ArrayLike) -> Array:
     shapes = [case.shape for case in arrays]
     if len(set(shapes)) > 1 or selector.shape not in ((), shapes[0]):
         raise TypeError(
-            f"select cases must have the same shapes, got {shapes}, and the condition that shape or none, got "
-            f"{selector.shape}. Use jnp.where, which broadcasts."
+            f"select cases must have the same shapes, got {shapes}, and the condition that shape or none, "
+            f"got {selector.shape}. Use jnp.where, which broadcasts."
         )
     if selector.dtype is dtypes.BOOL and len(cases) > 2:
         raise TypeError(f"select_n: a boolean cannot choose among {len(cases)} cases. Pass integers.")

@@ -6,9 +6,11 @@ from typing import Any, TypeAlias
 
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
+from pullback.core.primitive import Primitive
 from pullback.core.values import Array, ArrayLike, as_array
 from pullback.lax.shapes import as_axes
 from pullback.primitives.dot import dot_general_p
+from pullback.primitives.elementwise import convert
 
 
 class Precision(enum.Enum):
@@ -58,6 +60,14 @@ def product_params(name: str, precision: PrecisionLike, preferred_element_type: 
     return {"precision": pair, "preferred_element_type": dtype}
 
 
+def multiplied(primitive: Primitive, x: Array, y: Array, **params: Any) -> Array:
+    """Apply a product. The primitive would truncate fractional operands for an integer result."""
+    dtype = params["preferred_element_type"]
+    if dtype is None or dtype in dtypes.INEXACT or dtypes.INEXACT.isdisjoint((x.dtype, y.dtype)):
+        return primitive.apply(x, y, **params)
+    return convert(primitive.apply(x, y, **params | {"preferred_element_type": None}), dtype)
+
+
 def dot_general(
     lhs: ArrayLike,
     rhs: ArrayLike,
@@ -73,7 +83,8 @@ def dot_general(
     batch axes, then the other axes of `lhs`, then those of `rhs`.
     """
     (left, right), (left_batch, right_batch) = dimension_numbers
-    return dot_general_p.apply(
+    return multiplied(
+        dot_general_p,
         as_array(lhs),
         as_array(rhs),
         dimension_numbers=((as_axes(left), as_axes(right)), (as_axes(left_batch), as_axes(right_batch))),
@@ -93,10 +104,10 @@ def dot(
     """Return the product of two vectors or matrices, or with `dimension_numbers` that of `dot_general`."""
     x, y = as_array(lhs), as_array(rhs)
     if dimension_numbers is None:
-        if not {x.ndim, y.ndim} <= {1, 2}:
+        if not {x.ndim, y.ndim} <= {1, 2} or x.shape[-1] != y.shape[0]:
             raise ValueError(
-                f"lax.dot: {x.aval} and {y.aval} are not both vectors or matrices. Give dimension_numbers, "
-                "or use jnp.matmul."
+                f"lax.dot: {x.aval} and {y.aval} are not vectors or matrices with the same inner size. "
+                "Give dimension_numbers, or use jnp.matmul."
             )
         dimension_numbers = ((x.ndim - 1,), (0,)), ((), ())
     return dot_general(x, y, dimension_numbers, precision, preferred_element_type)

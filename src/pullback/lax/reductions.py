@@ -4,18 +4,39 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from pullback.core import dtypes
+from pullback.core.dtypes import DType
 from pullback.core.primitive import Primitive
+from pullback.core.types import Shape
 from pullback.core.values import Array, ArrayLike, as_array
 from pullback.lax.elementwise import named
 from pullback.lax.shapes import as_axes
 from pullback.primitives import reductions, structure
+from pullback.primitives.base import check_axes, without
 from pullback.primitives.structure import Reduction
+
+
+def identity_of(reduction: Reduction, dtype: DType) -> Any:
+    """Return the number that a reduction over no elements gives."""
+    if reduction.op in ("min", "max"):
+        return dtypes.extremes(dtype)[reduction.op == "min"]
+    reduction.require(dtype, reduction.accepted)
+    return (~np.zeros((), dtype)).item() if reduction.op == "and" else int(reduction.op == "mul")
+
+
+def reduced(reduction: Reduction, x: Array, axes: Shape) -> Array:
+    """Apply a reduction. Unlike NumPy's, a maximum or a minimum may be over no elements."""
+    if x.size == 0:
+        check_axes(reduction.name, axes, x.aval)
+        return structure.full(x.aval.update(without(x.shape, axes)), identity_of(reduction, x.dtype))
+    return reduction.apply(x, axes=axes)
 
 
 def _reduction(primitive: Reduction, result: str) -> Callable[..., Array]:
     def function(operand: ArrayLike, axes: Sequence[int], *, out_sharding: object = None) -> Array:
-        return primitive.apply(as_array(operand), axes=as_axes(axes))
+        return reduced(primitive, as_array(operand), as_axes(axes))
 
     return named(function, primitive.name, f"{result} over `axes`")
 

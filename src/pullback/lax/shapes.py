@@ -6,7 +6,7 @@ from itertools import accumulate
 from math import prod
 from typing import Any
 
-from pullback.core.types import Shape, as_shape, canonical_axis
+from pullback.core.types import Shape, as_shape, broadcast_shapes, canonical_axis
 from pullback.core.values import Array, ArrayLike, as_array, typeof
 from pullback.primitives import slicing, structure
 from pullback.primitives.base import inserted, without
@@ -32,7 +32,10 @@ def broadcast(operand: ArrayLike, sizes: Sequence[int], *, out_sharding: object 
 
 def broadcast_like(arr: ArrayLike, like_arr: ArrayLike) -> Array:
     """Return `arr` repeated to the shape of `like_arr`."""
-    return structure.broadcast_to(as_array(arr), typeof(like_arr).shape)
+    x, shape = as_array(arr), typeof(like_arr).shape
+    if broadcast_shapes(x.shape, shape) != shape:
+        raise ValueError(f"broadcast_like: {x.aval} is larger than the shape {shape}. Swap the arguments.")
+    return structure.broadcast_to(x, shape)
 
 
 def broadcast_to_rank(x: ArrayLike, rank: int) -> Array:
@@ -88,7 +91,10 @@ def transpose(operand: ArrayLike, permutation: Sequence[int]) -> Array:
 
 def rev(operand: ArrayLike, dimensions: Sequence[int]) -> Array:
     """Return `operand` reversed along some axes."""
-    return structure.rev(as_array(operand), as_axes(dimensions))
+    x, axes = as_array(operand), as_axes(dimensions)
+    if len(set(axes) & set(range(x.ndim))) != len(axes):
+        raise TypeError(f"rev: {axes} are not distinct axes of {x.aval}. Count from 0 to {x.ndim - 1}.")
+    return structure.rev(x, axes)
 
 
 def tile(operand: ArrayLike, reps: Sequence[int]) -> Array:

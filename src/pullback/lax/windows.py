@@ -3,17 +3,20 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from pullback.core.types import Shape, as_shape
+from pullback.core.types import Shape, ShapedArray, as_shape
 from pullback.lax.reducers import Reducer
-from pullback.primitives import arithmetic, windows
+from pullback.lax.reductions import identity_of
+from pullback.primitives import windows
+from pullback.primitives.reductions import reduce_max_p, reduce_min_p
+from pullback.primitives.structure import Reduction, full, reduce_sum_p
 from pullback.primitives.windows import Window, sliding_windows
 
 PaddingLike: TypeAlias = str | Sequence[tuple[int, int]]
 
-_POOLINGS = {
-    arithmetic.add_p.name: windows.reduce_window_sum_p,
-    arithmetic.max_p.name: windows.reduce_window_max_p,
-    arithmetic.min_p.name: windows.reduce_window_min_p,
+_POOLINGS: dict[Reduction | None, windows.Pooling] = {
+    reduce_sum_p: windows.reduce_window_sum_p,
+    reduce_max_p: windows.reduce_window_max_p,
+    reduce_min_p: windows.reduce_window_min_p,
 }
 
 
@@ -74,18 +77,22 @@ def reduce_window(
 ) -> Any:
     """Return `reduce` over each window of an array, or of a pytree of arrays of one shape.
 
-    `init_value` should be the identity of `computation`, and is what the padding holds.
+    Each window starts from `init_value`. Padding and the holes of `base_dilation` are left out.
     """
     reducer = Reducer("reduce_window", operand, init_value, computation)
     x = reducer.operands[0]
     window = make_window(
         "reduce_window", x.shape, window_dimensions, window_strides, padding, base_dilation, window_dilation
     )
-    if reducer.monoid and (pooling := _POOLINGS.get(reducer.monoid.operation.name)):
-        return reducer.finish([pooling.apply(x, **window.params())])
-    fills = [reducer.monoid.identity(x.dtype)] if reducer.monoid else reducer.initial
-    views = [sliding_windows(x, fill, window) for x, fill in zip(reducer.operands, fills, strict=True)]
-    return reducer.over(views, tuple(range(x.ndim)))
+    within = tuple(range(x.ndim))
+    if reducer.reduction in _POOLINGS:
+        return reducer.finish([_POOLINGS[reducer.reduction].apply(x, **window.params())])
+    if reducer.reduction:
+        return reducer.over([sliding_windows(x, identity_of(reducer.reduction, x.dtype), window)], within)
+    views = [sliding_windows(x, fill, window) for x, fill in zip(reducer.operands, reducer.initial)]
+    if not any(map(any, window.padding_config)):
+        return reducer.over(views, within)
+    return reducer.over(views, within, sliding_windows(full(ShapedArray(x.shape, bool), True), False, window))
 
 
 def reduce_window_shape_tuple(

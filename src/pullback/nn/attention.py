@@ -50,8 +50,8 @@ def _fitted(role: str, x: ArrayLike, shape: Shape) -> Array:
     array = _four_axes(role, x)
     if any(size not in (1, wanted) for size, wanted in zip(array.shape, shape)):
         raise ValueError(
-            f"{_NAME}: {role} has the shape {array.shape}. It must broadcast to (batch, heads, queries, keys), "
-            f"which is {shape}."
+            f"{_NAME}: {role} has the shape {array.shape}. It must broadcast to "
+            f"(batch, heads, queries, keys), which is {shape}."
         )
     if role == "mask" and array.dtype is not dtypes.BOOL:
         raise ValueError(f"{_NAME}: mask must be boolean, got {array.dtype}. Pass additive masks as bias.")

@@ -19,7 +19,7 @@ from pullback.primitives.structure import broadcast_in_dim, iota
 def one_hot(
     x: Any, num_classes: int, *, dtype: Any = None, axis: Hashable = -1, out_sharding: object = None
 ) -> Array:
-    """Return a new `axis` of `num_classes` elements that is 1 at `x`. A number out of range gives all zeros."""
+    """Return a new `axis` of `num_classes` elements that is 1 at `x`. A number out of range gives zeros."""
     count: Any = num_classes
     if not isinstance(count, Dimension):
         count = concrete_or_error(operator.index, count, "the argument num_classes of one_hot")

@@ -216,13 +216,13 @@ def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None)
 
 
 def delta_orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
-    """Return the initializer of convolution kernels that are zero but for an orthogonal matrix at the centre."""
+    """Return the initializer of kernels that are zero but for an orthogonal matrix at the centre."""
 
     def draw(key: Array, shape: Shape, dtype: DType) -> Array:
         if len(shape) not in (3, 4, 5) or shape[-2] > shape[-1]:
             raise ValueError(
-                f"delta_orthogonal: cannot fill the shape {shape}. Give 1 to 3 spatial axes, then the inputs, "
-                "then at least as many outputs."
+                f"delta_orthogonal: cannot fill the shape {shape}. Give 1 to 3 spatial axes, then the "
+                "inputs, then at least as many outputs."
             )
         space, features = shape[:-2], shape[-2:]
         centre = reshape(orthogonal(scale, column_axis)(key, features, dtype), (1,) * len(space) + features)

@@ -7,10 +7,10 @@ from typing import Any, TypeAlias
 import ml_dtypes
 
 from pullback.core import dtypes
-from pullback.core.types import Shape, canonical_axis
+from pullback.core.types import Shape, broadcast_shapes, canonical_axis
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy.arithmetic import maximum, real
-from pullback.numpy.promotion import as_inexact, as_operand, broadcast_shapes, promote_inexact
+from pullback.numpy.promotion import as_inexact, as_operand, promote_inexact
 from pullback.primitives.arithmetic import is_finite_p, sign_p
 from pullback.primitives.base import without
 from pullback.primitives.elementary import exp_p, log_p, rsqrt_p
@@ -89,7 +89,7 @@ def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Ar
 
 
 def _masked_logits(name: str, mask: Array, x: Array, axis: Axis) -> Array:
-    """Return `x` with -inf where `mask` fails, but with zeros in a row that fails throughout, to avoid NaN."""
+    """Return `x` with -inf where `mask` fails, but zeros in a row that fails throughout, to avoid NaN."""
     axes = _axes(name, axis, x.ndim)
     if not x.size:
         return x

@@ -115,7 +115,7 @@ class Convolution(Builtin):
         if outputs % (feature_groups * batch_groups) or batch % batch_groups:
             raise ValueError(
                 f"conv_general_dilated: {outputs} output features and a batch of {batch} do not divide into "
-                f"{feature_groups} feature groups and {batch_groups} batch groups. Choose counts that divide them."
+                f"{feature_groups} feature groups and {batch_groups} batch groups. Choose counts that do."
             )
         window = _window(kernel.shape, params)
         window.check(self.name, tuple(space))

@@ -4,6 +4,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
 from pullback.compiler import scalar
 from pullback.compiler.expression import Expr
@@ -18,6 +19,20 @@ class ReducePrecision(Elementwise, Linear):
     """Rounds to a narrower format that has no subnormal numbers. Tangents are rounded likewise."""
 
     accepted = dtypes.FLOATING
+
+    def evaluate(self, x: NDArray[Any], *, exponent_bits: int, mantissa_bits: int) -> NDArray[Any]:
+        info, wide = ml_dtypes.finfo(x.dtype), x.astype(np.float64)
+        if mantissa_bits < info.nmant:
+            exponent = np.maximum(np.frexp(wide)[1] - 1, info.minexp)
+            steps = np.ldexp(wide, mantissa_bits - exponent)
+            # Without a mantissa, the last bit that is kept, which a tie makes even, is the exponent's.
+            down = (mantissa_bits == 0) & (abs(steps) == 1.5) & (exponent % 2 == 1)
+            wide = np.ldexp(np.where(down, np.trunc(steps), np.rint(steps)), exponent - mantissa_bits)
+        if exponent_bits < info.nexp:
+            bias = 2 ** (exponent_bits - 1) - 1
+            wide = np.where(abs(wide) >= 2.0 ** (bias + 1), np.copysign(np.inf, wide), wide)
+            wide = np.where(abs(wide) < 2.0 ** (1 - bias), np.copysign(0, wide), wide)
+        return wide
 
     def element(self, *xs: Expr, **params: Any) -> Expr:
         [x], exponent_bits = xs, params["exponent_bits"]

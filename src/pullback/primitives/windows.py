@@ -40,7 +40,7 @@ def dilated(size: int, dilation: int) -> int:
 
 
 class Window(NamedTuple):
-    """Windows of `sizes` elements, `dilation` apart, that start every `strides` of a padded, dilated array."""
+    """Windows of `sizes` elements, `dilation` apart, starting every `strides` of a padded, dilated array."""
 
     sizes: Shape
     strides: Shape
@@ -71,7 +71,7 @@ class Window(NamedTuple):
         if any(len(field) != len(shape) for field in self) or any(n < 1 for n in (*self.sizes, *steps)):
             raise TypeError(
                 f"{name}: a window of {self.sizes} with strides {self.strides}, padding {self.padding} and "
-                f"dilations {self.base_dilation} and {self.dilation} cannot slide over axes of sizes {shape}. "
+                f"dilations {self.base_dilation} and {self.dilation} cannot slide over axes of {shape}. "
                 "Give one of each for every axis; all but the padding must be positive."
             )
 

@@ -76,6 +76,11 @@ def log(z: Expr) -> Expr:
 
 
 @complex_definition
+def log2(z: Expr) -> Expr:
+    return make_complex(*[part * (1 / LN2) for part in parts(log(z))])
+
+
+@complex_definition
 def log1p(z: Expr) -> Expr:
     x, y = parts(z)
     return _logarithm(make_complex(x + 1, y), fma(y, y, fma(x, x, x * 2)))
