@@ -114,6 +114,7 @@ from pullback.lax.reducers import reduce
 from pullback.lax.reductions import (
     argmax,
     argmin,
+    cumlogsumexp,
     cummax,
     cummin,
     cumprod,

@@ -15,6 +15,8 @@ from pullback.numpy.diagonals import *
 from pullback.numpy.differences import *
 from pullback.numpy.dtype_queries import *
 from pullback.numpy.elementary import *
+from pullback.numpy.index_arrays import *
+from pullback.numpy.indexing_functions import *
 from pullback.numpy.inherited import *
 from pullback.numpy.joining import *
 from pullback.numpy.methods import install_methods as _install_methods

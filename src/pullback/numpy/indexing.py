@@ -4,12 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from pullback.core import dtypes
-from pullback.core.dtypes import DType
-from pullback.core.tracing import ambient, concrete_or_error
+from pullback.core.tracing import ambient
 from pullback.core.types import array_type
-from pullback.core.values import Array, as_array
-from pullback.numpy.indexing_syntax import Selection, is_basic, select_elements
+from pullback.core.values import Array
+from pullback.numpy.indexing_syntax import Selection, is_basic, numpy_index, select_elements
 from pullback.primitives.addressing import (
     FILL_OR_DROP,
     PROMISE_IN_BOUNDS,
@@ -19,28 +17,33 @@ from pullback.primitives.addressing import (
 )
 from pullback.primitives.dynamic_slicing import ORIGIN, dynamic_slice
 from pullback.primitives.gather import gather
-from pullback.primitives.slicing import static_slice
+from pullback.primitives.slicing import slice_in_dim, static_slice
 from pullback.primitives.structure import full, reshape, rev, squeeze
 
 
 def getitem(x: Array, index: Any) -> Array:
     """Return `x[index]`. Arrays of indices are clamped to the bounds; a literal outside them is an error."""
-    view = eager_view(x, index)
-    if view is not None:
-        return view
+    out = eager_read(x, index)
+    if out is not None:
+        return out
+    # The commonest index of a traced array, as in an unrolled loop or an unpacking, needs no analysis.
+    if type(index) is int and x.ndim and type(size := x.shape[0]) is int and -size <= index < size:
+        return squeeze(slice_in_dim(x, index % size, index % size + 1), (0,))
     return read(x, select_elements(x.shape, index, strict=True))
 
 
-def eager_view(x: Array, index: Any) -> Array | None:
-    """Return `x[index]` straight from NumPy, if nothing is being traced and the index is basic and valid."""
-    if type(x) is not Array or ambient.trace is not ambient.eager or not is_basic(index):
+def eager_read(x: Array, index: Any) -> Array | None:
+    """Return `x[index]` straight from NumPy, if nothing is being traced and the index is known and valid."""
+    if type(x) is not Array or ambient.trace is not ambient.eager:
+        return None
+    if not is_basic(index) and (index := numpy_index(index)) is None:
         return None
     try:
-        view = np.asarray(x._contents[index])
+        out = np.asarray(x._contents[index])
     except (IndexError, TypeError, OverflowError):
         return None  # The general path explains the error, or applies the mode that forgives it.
     aval = x.aval
-    return Array(array_type(view.shape, aval.dtype, aval.weak_type, aval.varying), view)
+    return Array(array_type(out.shape, aval.dtype, aval.weak_type, aval.varying), out)
 
 
 def read(
@@ -81,18 +84,3 @@ def _static_part(x: Array, selection: Selection) -> Array:
         steps[axis] = abs(step)
     backwards = [axis for axis, span in selection.spans.items() if span.step < 0]
     return rev(static_slice(x, starts, limits, steps), backwards)
-
-
-def static_fill_value(name: str, fill_value: Any, dtype: DType) -> Any:
-    """Return the `fill_value` argument of the function `name` as a Python number that `dtype` holds."""
-    if fill_value is None:
-        return None
-    if type(fill_value) not in dtypes.PYTHON_SCALARS:
-        known = concrete_or_error(as_array, fill_value, f"the fill_value of {name}")
-        if known.shape:
-            raise ValueError(
-                f"{name}: fill_value must be a scalar, got {known.aval}. Use jnp.where for more."
-            )
-        fill_value = known.concrete("array")
-    with np.errstate(all="ignore"):
-        return np.asarray(fill_value).astype(dtypes.storage_dtype(dtype)).item()

@@ -11,13 +11,16 @@ from pullback.core.dimensions import Dimension
 from pullback.core.errors import NonConcreteBooleanIndexError
 from pullback.core.tracing import is_concrete, known_value
 from pullback.core.types import Shape
-from pullback.core.values import Array, Value, as_array, constant, is_array_like
+from pullback.core.values import Array, Value, constant, is_array_like
 from pullback.numpy.promotion import broadcast_shapes, promote_dtypes
-from pullback.primitives.addressing import index_dtype, wrap_negative
+from pullback.primitives.addressing import as_indices, index_dtype, wrap_negative
 from pullback.primitives.slicing import concatenate
 from pullback.primitives.structure import reshape
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
+_NUMPY_TYPES = frozenset({np.ndarray, np.int32, np.int64})
+# NumPy would take a huge uint64 for a negative index.
+_NUMPY_DTYPES = (dtypes.INTEGER | dtypes.BOOLEAN) - {dtypes.UINT64}
 
 
 class Span(NamedTuple):
@@ -48,10 +51,21 @@ def is_basic(index: Any) -> bool:
     return type(index) in _BASIC or (type(index) is tuple and _BASIC.issuperset(map(type, index)))
 
 
+def numpy_index(index: Any) -> tuple[Any, ...] | None:
+    """Return an index of basic items and concrete arrays as NumPy takes it, and None for any other."""
+    items = []
+    for item in index if type(index) is tuple else (index,):
+        plain = item._contents if type(item) is Array else item
+        if type(plain) not in _BASIC and not (type(plain) in _NUMPY_TYPES and item.dtype in _NUMPY_DTYPES):
+            return None
+        items.append(plain)
+    return tuple(items)
+
+
 def select_elements(shape: Shape, index: Any, *, strict: bool, wrap: bool = True) -> Selection:
     """Return what `index` selects in an array of `shape`.
 
-    If `strict`, a literal integer that is out of bounds is an error. If `wrap`, negative ones count from the end.
+    If `strict`, a literal integer out of bounds is an error. If `wrap`, negative ones count from the end.
     """
     if isinstance(index, Sequence) and not isinstance(index, tuple | str):
         raise TypeError(
@@ -71,9 +85,11 @@ def select_elements(shape: Shape, index: Any, *, strict: bool, wrap: bool = True
     spans: dict[int, Span] = {}
     fixed: dict[int, int] = {}
     picked: dict[int, Array] = {}
-    lengths, point_shapes, axis = [], [], 0
+    point_shapes: list[Shape] = []
+    lengths, axis = [], 0
     # The points' axes replace the advanced indices if those are neighbours, and otherwise come first.
-    advanced, spans_before, axes_before = [], 0, 0
+    advanced: list[int] = []
+    spans_before = axes_before = 0
     for number, item in enumerate(items if ellipses else [*items, ...]):
         if item is None:
             lengths.append(1)
@@ -112,7 +128,7 @@ def _as_item(item: Any) -> Any:
     if isinstance(item, Sequence):
         item = from_sequence(item)
         item = item if item.size else np.zeros(item.shape, dtypes.INT32)
-    elif not isinstance(item, Value | np.ndarray | bool) and hasattr(item, "__index__"):
+    elif not isinstance(item, Value | np.ndarray | bool | np.bool_) and hasattr(item, "__index__"):
         return operator.index(item)
     if not is_array_like(item):
         raise IndexError(
@@ -129,18 +145,10 @@ def _as_item(item: Any) -> Any:
         )
     if (mask := known_value(indices)) is None:
         raise NonConcreteBooleanIndexError(
-            f"Array boolean indices must be concrete; got the traced {indices.aval}, so the size of the result "
+            f"Array boolean indices must be concrete; got the traced {indices.aval}, so the result's size "
             "is unknown. Use jnp.where(mask, x, y), or jnp.nonzero with a fixed size."
         )
     return np.asarray(mask)
-
-
-def as_indices(indices: Any) -> Array:
-    """Like `as_array`, but integers too large for the narrowed dtype stay out of bounds rather than wrap."""
-    if isinstance(indices, np.ndarray | np.integer) and indices.dtype.kind in "iu" and indices.itemsize == 8:
-        least, greatest = dtypes.extremes(dtypes.narrow(indices.dtype.newbyteorder("=")))
-        indices = np.minimum(np.maximum(indices, least), greatest)
-    return as_array(indices)
 
 
 def from_sequence(items: Any) -> Any:
@@ -179,7 +187,7 @@ def _as_position(item: Any, axis: int, size: int, strict: bool, wrap: bool) -> i
     # An array must behave as it would if it were traced, so only a literal can be an error.
     if size == 0 or (strict and type(item) is not Array):
         raise IndexError(
-            f"index {given} is out of bounds for axis {axis} with size {size}. Correct the index, or say what "
+            f"index {given} is out of bounds for axis {axis} with size {size}. Correct it, or say what "
             'should happen with x.at[...].get(mode="clip") or x.at[...].set(values, mode="drop").'
         )
     return constant(-1 if position < 0 else size, index_dtype(size))

@@ -1,10 +1,12 @@
 """`x.at[index]`: copies of an array with some elements changed, and reads with a choice of bounds mode."""
 
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pullback.core import dtypes
 from pullback.core.config import settings
@@ -13,9 +15,10 @@ from pullback.core.errors import TypePromotionError
 from pullback.core.tracing import ambient
 from pullback.core.types import Shape, array_type
 from pullback.core.values import Array, ArrayLike, constant
+from pullback.lax.slicing import apply_in_windows
 from pullback.numpy import arithmetic
-from pullback.numpy.indexing import eager_view, read, static_fill_value
-from pullback.numpy.indexing_syntax import Selection, from_sequence, is_basic, select_elements
+from pullback.numpy.indexing import eager_read, read
+from pullback.numpy.indexing_syntax import Selection, from_sequence, is_basic, numpy_index, select_elements
 from pullback.numpy.lifting import named
 from pullback.numpy.promotion import as_operand, literal
 from pullback.primitives import scatter
@@ -23,6 +26,7 @@ from pullback.primitives.addressing import (
     FILL_OR_DROP,
     PROMISE_IN_BOUNDS,
     GatherScatterMode,
+    Mode,
     ScatterDimensionNumbers,
     bounds_mode,
     index_dtype,
@@ -30,10 +34,12 @@ from pullback.primitives.addressing import (
 )
 from pullback.primitives.base import without
 from pullback.primitives.elementwise import convert, select
+from pullback.primitives.gather import static_fill_value
 from pullback.primitives.scatter import Params, Scatter, scatter_params
 from pullback.primitives.structure import broadcast_to, full, iota, reshape, rev
 
-Mode = str | GatherScatterMode | None
+# Up to this many selected elements, NumPy's own `at` beats the scatter's flat offsets and their set-up.
+_LARGEST_DIRECT = 1024
 
 
 class Placement(NamedTuple):
@@ -51,9 +57,15 @@ class Placement(NamedTuple):
         """Return `x` with `values`, which have its dtype and broadcast to the selection, scattered in."""
         if 0 in self.shape or x.size == 0:
             return x
-        if values.ndim:
-            values = rev(reshape(broadcast_to(values, self.shape), self.data), self.backwards)
-        return primitive.apply(x, self.indices, broadcast_to(values, self.data), **self.params)
+        if primitive is scatter.scatter_p and self.data == x.shape and self.indices.shape == (0,):
+            return self.arrange(values)  # Nothing of `x` is left.
+        return primitive.apply(x, self.indices, self.arrange(values), **self.params)
+
+    def arrange(self, values: Array) -> Array:
+        """Return values that broadcast to the selection as a scatter's updates."""
+        if not values.ndim:
+            return broadcast_to(values, self.data)
+        return rev(reshape(broadcast_to(values, self.shape), self.data), self.backwards)
 
     def merge(self, x: Array, changed: Array) -> Array:
         """Return `x` with the selected elements taken from `changed`, which has its shape."""
@@ -140,12 +152,8 @@ def _combine(primitive: Scatter, x: Array, placement: Placement, values: Array) 
 
 
 def _divide(x: Array, placement: Placement, values: Array) -> Array:
-    dtype, _ = dtypes.join((x.dtype, False), (values.dtype, values.weak_type))
-    if x.dtype in dtypes.INEXACT:
-        dtype = _working_dtype(x, values)
-    else:
-        x = convert(x, dtypes.narrow(dtypes.inexact_dtype(dtype)), x.weak_type)
-        dtype = x.dtype
+    quotient, dtype = (dtypes.inexact_dtype(dtype) for dtype in (x.dtype, _working_dtype(x, values)))
+    x = convert(x, quotient, x.weak_type)
     return _by_products(arithmetic.true_divide, x, placement, convert(values, dtype))
 
 
@@ -157,15 +165,18 @@ def _by_products(function: Callable[[Array, Array], Array], x: Array, at: Placem
     """Apply a function for which two steps are one step by the product: (x / a) / b is x / (a * b)."""
     if 0 in at.shape or x.size == 0:
         return x
-    products = at.write(scatter.scatter_mul_p, full(array_type(x.shape, values.dtype), 1), values)
     windows = scatter.scattered_windows(x.shape, at.indices.shape, at.data, at.params["dimension_numbers"])
-    old, operands = (scatter.read_back(y, at.indices, windows, at.params, fill=1) for y in (x, products))
+    old, operands = scatter.read_back(x, at.indices, windows, at.params, fill=1), at.arrange(values)
+    if scatter.may_collide(windows, at.params):
+        ones = full(array_type(x.shape, values.dtype), 1)
+        products = scatter.scatter_mul_p.apply(ones, at.indices, operands, **at.params)
+        operands = scatter.read_back(products, at.indices, windows, at.params, fill=1)
     new = convert(function(convert(old, values.dtype), operands), x.dtype, x.weak_type)
     return scatter.scatter_p.apply(x, at.indices, new, **at.params)
 
 
 def _eager_update(primitive: Scatter, x: Array, index: Any, values: Any) -> Array | None:
-    """Return the update straight from NumPy, if it needs no conversion and its basic index is valid."""
+    """Return the update straight from NumPy, if it needs no conversion and its index is known and valid."""
     aval = x.aval
     if type(values) in dtypes.PYTHON_SCALARS:
         values = literal(values, aval.dtype)
@@ -175,20 +186,55 @@ def _eager_update(primitive: Scatter, x: Array, index: Any, values: Any) -> Arra
         or aval.dtype not in primitive.accepted
     ):
         return None
-    out, new = x._contents.copy(), values._contents
+    write = _write_view if is_basic(index) else _write_picked
     try:
-        # With an ellipsis, even one element is a view.
-        view = out[(index, ...) if type(index) is not tuple else index if ... in index else (*index, ...)]
-        if new.ndim > view.ndim:
-            return None
-        if primitive.ufunc is None:
-            view[...] = new
-        else:
-            with np.errstate(all="ignore"):
-                primitive.ufunc(view, new, out=view)
+        out = write(primitive.ufunc, x._contents, index, values._contents)
     except (IndexError, TypeError, ValueError, OverflowError):
         return None  # The general path explains the error, or applies the mode that forgives it.
-    return Array(aval, out)
+    return None if out is None else Array(aval, out)
+
+
+_quietly = np.errstate(all="ignore")(operator.call)
+
+
+def _write_view(
+    ufunc: np.ufunc | None, x: NDArray[Any], index: Any, new: NDArray[Any]
+) -> NDArray[Any] | None:
+    out = x.copy()
+    # With an ellipsis, even one element is a view.
+    view = out[(index, ...) if type(index) is not tuple else index if ... in index else (*index, ...)]
+    if new.ndim > view.ndim:
+        return None
+    if ufunc is None:
+        view[...] = new
+    else:
+        _quietly(ufunc, view, new, out=view)
+    return out
+
+
+def _write_picked(
+    ufunc: np.ufunc | None, x: NDArray[Any], index: Any, new: NDArray[Any]
+) -> NDArray[Any] | None:
+    items = numpy_index(index)
+    # NumPy follows the order in memory, which is the order of repeated indices only for plain vectors.
+    if items is None or not new.flags.c_contiguous:
+        return None
+    for item in items:
+        if type(item) is np.ndarray and (
+            item.ndim > 1 or item.size > _LARGEST_DIRECT or not item.flags.c_contiguous
+        ):
+            return None
+    old = x[items]
+    if new.ndim > old.ndim or (ufunc is not None and old.size > _LARGEST_DIRECT):
+        return None
+    out = x.copy()
+    if ufunc is None:
+        out[items] = new
+    else:
+        _quietly(
+            ufunc.at, out, items, new if new.shape in ((), old.shape) else np.broadcast_to(new, old.shape)
+        )
+    return out
 
 
 def _method(name: str, how: Scatter | Callable[[Array, Placement, Array], Array], result: str) -> Any:
@@ -205,8 +251,14 @@ def _method(name: str, how: Scatter | Callable[[Array, Placement, Array], Array]
         wrap_negative_indices: bool = True,
     ) -> Array:
         x, index = self.array, self.index
-        plain = mode is None and wrap_negative_indices and type(x) is Array and ambient.trace is ambient.eager
-        if plain and primitive and is_basic(index):
+        is_eager = type(x) is Array and ambient.trace is ambient.eager
+        # The modes agree on indices in bounds, and NumPy refuses any others.
+        if (
+            is_eager
+            and primitive
+            and mode in (None, "drop", "clip", "promise_in_bounds")
+            and wrap_negative_indices
+        ):
             updated = _eager_update(primitive, x, index, values)
             if updated is not None:
                 return updated
@@ -249,17 +301,31 @@ class Indexed:
     ) -> Array:
         """Return the selected elements. With `mode="fill"`, those out of bounds are `fill_value`."""
         x, chosen, wrap = self.array, bounds_mode(mode, PROMISE_IN_BOUNDS), wrap_negative_indices
-        view = eager_view(x, self.index) if wrap else None
-        if view is not None:
-            return view
+        fill = static_fill_value("x.at[...].get", fill_value, x.dtype)
+        out = eager_read(x, self.index) if wrap else None
+        if out is not None:
+            return out
         return read(
             x,
             select_elements(x.shape, self.index, strict=mode is None and wrap, wrap=wrap),
             chosen,
-            static_fill_value("x.at[...].get", fill_value, x.dtype),
+            fill,
             unique_indices=unique_indices,
             indices_are_sorted=indices_are_sorted,
         )
+
+    def apply(
+        self,
+        func: Callable[[Array], Array],
+        *,
+        indices_are_sorted: bool = False,
+        unique_indices: bool = False,
+        mode: Mode = None,
+        wrap_negative_indices: bool = True,
+    ) -> Array:
+        """Return a copy in which the scalar function `func` is applied to each selected element."""
+        at = self._placement(mode, wrap_negative_indices, unique_indices, indices_are_sorted)
+        return apply_in_windows("x.at[...].apply", func, self.array, at.indices, at.data, at.params)
 
     set = _method("set", scatter.scatter_p, "`values`")
     add = _method("add", scatter.scatter_add_p, "increased by `values`")

@@ -18,12 +18,12 @@ from pullback.compiler.index import index
 from pullback.core import dtypes
 from pullback.core.dtypes import INT32, INT64, DType
 from pullback.core.types import Shape, ShapedArray, array_type
-from pullback.core.values import Array, constant, zeros
+from pullback.core.values import Array, as_array, constant
 from pullback.primitives.arithmetic import add_p, lt_p, min_p
 from pullback.primitives.base import shifted, without
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import concatenate
-from pullback.primitives.structure import broadcast_in_dim, inverse_permutation
+from pullback.primitives.structure import broadcast_in_dim, full, inverse_permutation
 
 
 class GatherDimensionNumbers(NamedTuple):
@@ -73,6 +73,7 @@ class GatherScatterMode(enum.Enum):
 
 
 CLIP, FILL_OR_DROP, PROMISE_IN_BOUNDS, ONE_HOT = GatherScatterMode
+Mode = str | GatherScatterMode | None
 _MODES = dict.fromkeys([None, "fill", "drop"], FILL_OR_DROP) | {
     "clip": CLIP,
     "promise_in_bounds": PROMISE_IN_BOUNDS,
@@ -80,7 +81,7 @@ _MODES = dict.fromkeys([None, "fill", "drop"], FILL_OR_DROP) | {
 }
 
 
-def bounds_mode(mode: str | GatherScatterMode | None, default: GatherScatterMode) -> GatherScatterMode:
+def bounds_mode(mode: Mode, default: GatherScatterMode) -> GatherScatterMode:
     """Return the mode that a user's argument names, or `default` for None."""
     chosen = default if mode is None else GatherScatterMode.from_any(mode)
     if chosen is ONE_HOT:
@@ -231,7 +232,7 @@ def wrap_negative(indices: Array, size: int) -> Array:
 def index_vectors(components: Sequence[tuple[Array, Sequence[int]]], points: Shape) -> Array:
     """Join integer arrays along a new last axis. Each comes with the axes of `points` that it lies along."""
     if not components:
-        return zeros(array_type((*points, 0), INT32))
+        return full(array_type((*points, 0), INT32), 0)
     dtype = reduce(_common_index_dtype, [component.dtype for component, _ in components])
     columns = [broadcast_in_dim(_saturated(part, dtype), (*points, 1), axes) for part, axes in components]
     return concatenate(columns, len(points))
@@ -248,3 +249,16 @@ def _saturated(indices: Array, dtype: DType) -> Array:
     if dtypes.extremes(indices.dtype)[1] > greatest:
         indices = min_p.apply(indices, constant(greatest, indices.dtype))
     return convert(indices, dtype)
+
+
+def as_indices(indices: Any) -> Array:
+    """Like `as_array`, but integers too large for the narrowed dtype stay out of bounds rather than wrap."""
+    if isinstance(indices, np.ndarray | np.integer) and indices.dtype.kind in "iu" and indices.itemsize == 8:
+        least, greatest = dtypes.extremes(dtypes.narrow(indices.dtype.newbyteorder("=")))
+        indices = np.minimum(np.maximum(indices, least), greatest)
+    return as_array(indices)
+
+
+def modulo(indices: Array, size: int) -> Array:
+    """Return the indices modulo `size`, which their own dtype may be too narrow to hold."""
+    return (convert(indices, index_dtype(size)) if indices.dtype.itemsize < 4 else indices) % size

@@ -14,8 +14,9 @@ from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
 from pullback.core.primitive import BatchAxis, builtin, builtin_primitives
+from pullback.core.tracing import concrete_or_error
 from pullback.core.types import Shape, ShapedArray
-from pullback.core.values import Array
+from pullback.core.values import Array, as_array
 from pullback.primitives.addressing import (
     FILL_OR_DROP,
     GatherDimensionNumbers,
@@ -153,3 +154,18 @@ def gather(
         mode=mode,
         fill_value=ExactFloat(fill_value) if type(fill_value) is float else fill_value,
     )
+
+
+def static_fill_value(name: str, fill_value: Any, dtype: DType) -> Any:
+    """Return the `fill_value` argument of the function `name` as a Python number that `dtype` holds."""
+    if fill_value is None:
+        return None
+    if type(fill_value) not in dtypes.PYTHON_SCALARS:
+        known = concrete_or_error(as_array, fill_value, f"the fill_value of {name}")
+        if known.shape:
+            raise ValueError(
+                f"{name}: fill_value must be a scalar, got {known.aval}. Use jnp.where for more."
+            )
+        fill_value = known.concrete("array")
+    with np.errstate(all="ignore"):
+        return np.asarray(fill_value).astype(dtypes.storage_dtype(dtype)).item()

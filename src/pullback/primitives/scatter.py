@@ -113,9 +113,12 @@ class Scatter(Builtin):
         values = updates.transpose(windows.data_to_domain)
         if params["mode"] is not CLIP and not inside.all():
             offsets, values = offsets[inside], values[inside]
+        out, row = x.flatten(), prod(windows.window)
+        if self.ufunc is None and row > 1 and windows.window == x.shape[windows.spanned[0] :]:
+            out.reshape(-1, row)[offsets.ravel() // row] = values.ravel().reshape(-1, row)
+            return out.reshape(x.shape)
         for axis in windows.spanned:
             offsets = offsets[..., None] + np.arange(windows.sizes[axis]) * steps[axis]
-        out = x.flatten()
         if self.ufunc is None:
             out[offsets.ravel()] = values.ravel()
         else:
@@ -134,6 +137,8 @@ class Scatter(Builtin):
     def lower(
         self, k: Builder, out: ShapedArray, x: Tensor, indices: Tensor, updates: Tensor, **params: Any
     ) -> Tensor:
+        if not x.size:
+            return x  # Clipping would find no place in bounds.
         windows, clip = _windows(x, indices, updates, params), params["mode"] is CLIP
 
         def write(at: Indices) -> tuple[Sequence[Expr], Expr, Expr | None]:
