@@ -132,7 +132,7 @@ class Array(Value, metaclass=_IncludesTracers):
             words = np.ascontiguousarray(self._contents).view(np.uint32).reshape(*self.shape, 2)
             return f"Array({self.shape}, dtype={self.dtype}) overlaying:\n{words}"
         suffix = f"dtype={self.dtype.name}{', weak_type=True' * self.weak_type})"
-        if self.size == 0 and self.shape != (0,):
+        if self.size == 0:
             return f"Array([], shape={self.shape}, {suffix}"
         text = "Array(" + np.array2string(self._contents, prefix="Array(", suffix=",", separator=", ") + ","
         fits = len(text) - text.rfind("\n") + len(suffix) <= np.get_printoptions()["linewidth"]
