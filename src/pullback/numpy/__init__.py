@@ -17,16 +17,21 @@ from pullback.numpy.dtype_queries import *
 from pullback.numpy.elementary import *
 from pullback.numpy.index_arrays import *
 from pullback.numpy.indexing_functions import *
+from pullback.numpy.floats import *
+from pullback.numpy.grids import *
 from pullback.numpy.inherited import *
+from pullback.numpy.interchange import *
 from pullback.numpy.joining import *
 from pullback.numpy.methods import install_methods as _install_methods
 from pullback.numpy.moments import *
+from pullback.numpy.nan_reductions import *
 from pullback.numpy.operators import install_operators as _install_operators
 from pullback.numpy.padding import *
 from pullback.numpy.predicates import *
 from pullback.numpy.products import *
 from pullback.numpy.ranges import *
 from pullback.numpy.reductions import *
+from pullback.numpy.repeating import *
 from pullback.numpy.scalar_types import *
 from pullback.numpy.selection import *
 from pullback.numpy.shapes import *
@@ -35,7 +40,7 @@ from pullback.numpy.shapes import *
 abs, conj, divide, mod, pow = absolute, conjugate, true_divide, remainder, power
 acos, asin, atan, atan2 = arccos, arcsin, arctan, arctan2
 acosh, asinh, atanh = arccosh, arcsinh, arctanh
-amax, amin = max, min
+amax, amin, around = max, min, round
 bitwise_invert = bitwise_not = invert
 bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
 bool, ndarray = bool_, _Array

@@ -96,6 +96,9 @@ def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     if x.dtype in dtypes.UNSIGNED:
         return exact.rem_p.apply(x, y)
     left, differs = _floored(x, y)
+    if x.dtype in dtypes.FLOATING:
+        # A zero takes the divisor's sign too. Negating it on the way keeps its derivative.
+        left = select(left == 0, select(y < 0, -(0 - left), left + 0), left)
     return select(differs, left + y, left)
 
 

@@ -9,6 +9,7 @@ from pullback.core import dtypes
 from pullback.core.dtypes import PYTHON_SCALARS, DType
 from pullback.core.types import array_type
 from pullback.core.values import Array, ArrayLike, Value, as_array, constant, typeof
+from pullback.numpy.arguments import is_eager
 from pullback.numpy.promotion import as_operand, literal
 from pullback.primitives.elementwise import convert, convert_element_type_p
 from pullback.primitives.slicing import concatenate
@@ -109,6 +110,15 @@ def _as_dtype(name: str, x: Any, dtype: DType | None) -> Array:
     return _stacked(name, x, dtype) if holds_arrays else _from_host(name, x, dtype)
 
 
+def _made(name: str, x: Any, dtype: Any, order: str | None) -> Array:
+    _check_order(name, order)
+    result = _as_dtype(name, x, None if dtype is None else dtypes.requested_dtype(dtype, name))
+    if is_eager() or type(result) is not Array or result is x:
+        return result
+    # Libraries tell whether they are being staged by whether a new array is a tracer.
+    return convert_element_type_p.apply(result, new_dtype=result.dtype, weak_type=result.weak_type)
+
+
 def _check_order(name: str, order: str | None) -> None:
     if order not in (None, "K"):
         raise NotImplementedError(
@@ -127,8 +137,7 @@ def array(
     out_sharding: Any = None,
 ) -> Array:
     """Return an array of a scalar, a NumPy array, or nested lists of either. NumPy data is always copied."""
-    _check_order("array", order)
-    x = _as_dtype("array", object, None if dtype is None else dtypes.requested_dtype(dtype, "array"))
+    x = _made("array", object, dtype, order)
     return reshape(x, (1,) * (ndmin - x.ndim) + x.shape) if ndmin else x
 
 
@@ -144,8 +153,7 @@ def asarray(
     """Like `array`. An array that already has the dtype is returned as it is."""
     if dtype is None and order is None and isinstance(a, Value):
         return a  # type: ignore[return-value]
-    _check_order("asarray", order)
-    return _as_dtype("asarray", a, None if dtype is None else dtypes.requested_dtype(dtype, "asarray"))
+    return _made("asarray", a, dtype, order)
 
 
 def copy(a: ArrayLike, order: str | None = None) -> Array:

@@ -1,6 +1,6 @@
 """Exponentials, logarithms, roots and trigonometry."""
 
-from math import inf, log as natural_log, pi
+import math
 from typing import Any
 
 from pullback.core import dtypes
@@ -10,13 +10,17 @@ from pullback.numpy import arithmetic
 from pullback.numpy.lifting import Unary, binary, unary
 from pullback.numpy.promotion import as_inexact, promote_inexact
 from pullback.primitives import elementary as primitives
+from pullback.primitives.arithmetic import complex_p
 from pullback.primitives.elementwise import Elementwise, convert, select
+from pullback.primitives.logaddexp import logaddexp_p
 
 __all__ = [
     "angle", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "cos", "cosh",
-    "deg2rad", "exp", "exp2", "expm1", "log", "log1p", "log2", "log10", "rad2deg", "sin", "sinh", "sqrt", "tan",
+    "deg2rad", "exp", "exp2", "expm1", "hypot", "log", "log1p", "log2", "log10", "rad2deg", "sin", "sinc", "sinh", "sqrt", "tan",
     "tanh",
 ]  # fmt: skip
+
+_LN2 = math.log(2)
 
 
 def _inexact(name: str, primitive: Elementwise, what: str) -> Unary:
@@ -43,26 +47,74 @@ arcsinh = _inexact("arcsinh", primitives.asinh_p, "the inverse hyperbolic sine")
 arccosh = _inexact("arccosh", primitives.acosh_p, "the inverse hyperbolic cosine")
 arctanh = _inexact("arctanh", primitives.atanh_p, "the inverse hyperbolic tangent")
 arctan2 = binary("arctan2", primitives.atan2_p, "Return the angle of the point `(x2, x1)`.", inexact_dtype)
+log2 = _inexact("log2", primitives.log2_p, "the logarithm to base 2")
+log10 = unary(
+    "log10",
+    primitives.log10_p,
+    "Return the logarithm to base 10 elementwise.",
+    inexact_dtype,
+    lambda z: log(z) / math.log(10),
+)
 
 
-def log2(x: ArrayLike, /) -> Array:
-    """Return the logarithm to base 2 elementwise."""
-    return log(as_inexact("log2", x)) / natural_log(2)
+def _ordered(x: Array, y: Array) -> tuple[Array, Array]:
+    """Return the operand with the greater real part, and how far the other lies above it."""
+    first = x.real > y.real
+    # Unlike `maximum`, selections leave every derivative right at a tie.
+    high, low = select(first, x, y), select(first, y, x)
+    return high, select((high == low) & (abs(high) == math.inf), 0, low - high)
 
 
-def log10(x: ArrayLike, /) -> Array:
-    """Return the logarithm to base 10 elementwise."""
-    return log(as_inexact("log10", x)) / natural_log(10)
+def _complex_logaddexp(x: Array, y: Array) -> Array:
+    high, gap = _ordered(x, y)
+    total = high + log1p(exp(gap))
+    return complex_p.apply(total.real, (total.imag + math.pi) % (2 * math.pi) - math.pi)
+
+
+logaddexp = binary(
+    "logaddexp", logaddexp_p, "Return `log(exp(x1) + exp(x2))`, without overflow.", inexact_dtype, _complex_logaddexp
+)
+
+
+def logaddexp2(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return `log2(2**x1 + 2**x2)`, without overflow."""
+    x, y = promote_inexact("logaddexp2", x1, x2)
+    if x.dtype in dtypes.COMPLEX:
+        return _complex_logaddexp(x * _LN2, y * _LN2) / _LN2
+    high, gap = _ordered(x, y)
+    return high + log1p(exp2(gap)) / _LN2
+
+
+def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
+    """Return `sqrt(x1**2 + x2**2)`, without overflow or underflow on the way."""
+    x, y = promote_inexact("hypot", x1, x2)
+    if x.dtype in dtypes.COMPLEX:
+        raise ValueError("hypot does not support complex values. Pass their magnitudes.")
+    if x.dtype in dtypes.HALF:
+        return convert(hypot(convert(x, dtypes.FLOAT32), convert(y, dtypes.FLOAT32)), x.dtype)
+    return abs(complex_p.apply(x, y))
+
+
+def sinc(x: ArrayLike, /) -> Array:
+    """Return `sin(pi * x) / (pi * x)`, which is 1 at zero."""
+    turn = as_inexact("sinc", x) * math.pi
+    # Near zero the quotient's derivatives cancel, so Taylor's series takes over. Its tenth term is 8e-18.
+    near = abs(turn) < 1
+    square, far = select(near, turn, 0) ** 2, select(near, 1, turn)
+    series: Any = 0
+    for term in reversed(range(10 if dtypes.real_dtype(turn.dtype) is dtypes.FLOAT64 else 6)):
+        series = series * square + (-1) ** term / math.factorial(2 * term + 1)
+    return select(near, series, sin(far) / far)
 
 
 def deg2rad(x: ArrayLike, /) -> Array:
     """Convert degrees to radians."""
-    return as_inexact("deg2rad", x) * (pi / 180)
+    return as_inexact("deg2rad", x) * (math.pi / 180)
 
 
 def rad2deg(x: ArrayLike, /) -> Array:
     """Convert radians to degrees."""
-    return as_inexact("rad2deg", x) * (180 / pi)
+    return as_inexact("rad2deg", x) * (180 / math.pi)
 
 
 def angle(z: ArrayLike, deg: bool = False) -> Array:

@@ -152,12 +152,12 @@ def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
 def _at_least(rank: int, widened: Callable[[Shape], Shape]) -> Callable[..., Any]:
     name = f"atleast_{rank}d"
 
-    def function(*arys: ArrayLike) -> Array | list[Array]:
+    def function(*arys: ArrayLike) -> Array | tuple[Array, ...]:
         arrays = [as_operand(name, x, at) for at, x in enumerate(arys)]
         results = [x if x.ndim >= rank else structure.reshape(x, widened(x.shape)) for x in arrays]
-        return results[0] if len(results) == 1 else results
+        return results[0] if len(results) == 1 else tuple(results)
 
-    return named(function, name, f"Give each array at least {rank} axes. Several come back as a list.")  # type: ignore[no-any-return]
+    return named(function, name, f"Give each array at least {rank} axes. Several come back as a tuple.")  # type: ignore[no-any-return]
 
 
 atleast_1d = _at_least(1, lambda sizes: (1,))

@@ -53,6 +53,7 @@ exp2_p = Function("exp2", INEXACT, np.exp2, lambda dx, out, x: dx * (log(2) * ou
 expm1_p = Function("expm1", INEXACT, np.expm1, lambda dx, out, x: dx * exp_p.apply(x))
 log_p = Function("log", INEXACT, _wide(np.log), lambda dx, out, x: dx / x)
 log2_p = Function("log2", INEXACT, _wide(np.log2), lambda dx, out, x: dx / x / log(2))
+log10_p = Function("log10", FLOATING, _wide(np.log10), lambda dx, out, x: dx / x / log(10))
 log1p_p = Function("log1p", INEXACT, np.log1p, lambda dx, out, x: dx / (x + 1))
 logistic_p = Function("logistic", INEXACT, _logistic, lambda dx, out, x: dx * (out * (1 - out)))
 pow_p = Function("pow", INEXACT, np.power, _power_by_base, _power_by_exponent)
