@@ -1,6 +1,6 @@
 """The checks that all samplers make of their arguments. `name` is the function that the user called."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,19 @@ from pullback.core.values import Array, Value, as_array, typeof
 from pullback.numpy.promotion import as_operand, broadcast_shapes
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import broadcast_to
+from pullback.transforms.jit import jit
 
+# (key, shape, dtype, *parameters) -> samples, for arguments that are checked already.
+Draw = Callable[..., Array]
+
+MODES = ("low", "high", "highest")
 _KINDS = {
     dtypes.FLOATING: "a float",
     dtypes.INEXACT: "a float or complex",
     dtypes.UNSIGNED: "an unsigned int",
+    dtypes.INTEGER: "an int",
 }
+_DEFAULTS = {dtypes.UNSIGNED: dtypes.UINT64, dtypes.INTEGER: dtypes.INT64}
 
 
 def checked_keys(name: str, keys: Any) -> Array:
@@ -68,7 +75,7 @@ def sample_shape(name: str, shape: Any, *parameters: Shape) -> Shape:
 def sample_dtype(name: str, dtype: Any, accepted: frozenset[DType] = dtypes.FLOATING) -> DType:
     """Return the dtype of a draw. None asks for the default width."""
     if dtype is None:
-        return dtypes.narrow(dtypes.FLOAT64 if dtypes.FLOAT64 in accepted else dtypes.UINT64)
+        return dtypes.narrow(_DEFAULTS.get(accepted, dtypes.FLOAT64))
     dtype = dtypes.requested_dtype(dtype, name)
     if dtype not in accepted:
         raise ValueError(
@@ -99,3 +106,20 @@ def chosen_mode(name: str, mode: str | None, modes: Collection[str]) -> str:
     if mode is not None and mode not in modes:
         raise ValueError(f"{name}: there is no mode {mode!r}. Choose one of {', '.join(map(repr, modes))}.")
     return mode or "low"
+
+
+def compiled(draw: Draw) -> Draw:
+    """Return `draw` under `jit`.
+
+    That makes an eager draw a single native loop, and gives it the bits of a draw under the user's `jit`:
+    scaling a uniform float is a fused multiply-add, in JAX too.
+    """
+    return jit(draw, static_argnums=(1, 2))
+
+
+def sample(name: str, draw: Draw, key: Any, shape: Any, dtype: DType, *parameters: Any) -> Array:
+    """Check the key, the shape and the parameters, which follow the key in the user's call, and draw."""
+    if not parameters:
+        return draw(single_key(name, key), sample_shape(name, shape), dtype)
+    values = [parameter(name, value, position) for position, value in enumerate(parameters, 1)]
+    return draw(single_key(name, key), sample_shape(name, shape, *shapes_of(*values)), dtype, *values)

@@ -7,24 +7,28 @@ from typing import Any
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
 from pullback.core.types import Shape, canonical_axis
-from pullback.core.values import Array, ArrayLike, as_array, constant, typeof
+from pullback.core.values import Array, ArrayLike, constant, typeof
 from pullback.numpy.promotion import as_operand
-from pullback.primitives.arithmetic import max_p, min_p, rem_p
+from pullback.primitives.arithmetic import floor_p, max_p, min_p, rem_p
 from pullback.primitives.base import inserted, without
+from pullback.primitives.elementary import log1p_p, log_p
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.reductions import argmax_p
-from pullback.primitives.structure import broadcast_in_dim, full, iota, reshape
+from pullback.primitives.structure import broadcast_in_dim, iota, reshape
 from pullback.random.arguments import (
+    MODES,
     chosen_mode,
+    compiled,
     fitted,
     parameter,
+    sample,
+    sample_dtype,
     sample_shape,
-    shapes_of,
     single_key,
 )
-from pullback.random.continuous import MODES, gumbel_draw
-from pullback.random.streams import random_bits, split_key, unstacked
-from pullback.random.uniforms import float_info, unit_floats
+from pullback.random.continuous import gumbel_draw
+from pullback.random.streams import random_bits, subkeys, unstacked
+from pullback.random.uniforms import float_info, random_signs, unit_floats
 from pullback.transforms.control_flow import scan
 from pullback.transforms.jit import jit
 
@@ -44,7 +48,7 @@ def _integer_bound(value: Any, rank: int) -> Array:
     return fitted(value, dtype if dtype in dtypes.INTEGER else dtypes.default_int(), rank)
 
 
-@partial(jit, static_argnums=(1, 2))
+@compiled
 def _randint(key: Array, shape: Shape, dtype: DType, minval: Any, maxval: Any) -> Array:
     minval, maxval = _integer_bound(minval, len(shape)), _integer_bound(maxval, len(shape))
     # Narrow integers are drawn as 32-bit ones, whose remainders are far less biased.
@@ -63,7 +67,7 @@ def _randint(key: Array, shape: Shape, dtype: DType, minval: Any, maxval: Any) -
         return rem_p.apply(x, span)
 
     # Two words make one number of twice the width, whose remainder is assembled from theirs.
-    upper, lower = [random_bits(each, shape, unsigned) for each in unstacked(split_key(key, (2,)))]
+    upper, lower = [random_bits(each, shape, unsigned) for each in subkeys(key, 2)]
     root = reduced(constant(2 ** (4 * working.itemsize), unsigned))
     offset = reduced(reduced(upper) * reduced(root * root) + reduced(lower))
     return convert(low + convert(offset, working), dtype)
@@ -76,6 +80,16 @@ def _bernoulli(key: Array, shape: Shape, mode: str, p: Any) -> Array:
         return unit_floats(key, shape, p.dtype) < p
     coarse, fine = unstacked(unit_floats(key, (2, *shape), p.dtype))
     return fine * float(float_info(p.dtype).eps) < p - coarse
+
+
+_rademacher = compiled(random_signs)
+
+
+@compiled
+def _geometric(key: Array, shape: Shape, dtype: DType, p: Any) -> Array:
+    p = fitted(p, dtypes.inexact_dtype(typeof(p).dtype), len(shape))
+    u = unit_floats(key, shape, p.dtype)
+    return convert(floor_p.apply(log_p.apply(select(u == 0, 1, u)) / log1p_p.apply(-p)) + 1, dtype)
 
 
 def _position_of_greatest(scores: Array, axis: int) -> Array:
@@ -122,8 +136,7 @@ def randint(
     if dtype not in dtypes.INTEGER:
         raise TypeError(f"randint only accepts integer dtypes, got {dtype}. For floats, use uniform.")
     low, high = parameter("randint", minval, 2), parameter("randint", maxval, 3)
-    shape = sample_shape("randint", shape, *shapes_of(low, high))
-    return _randint(single_key("randint", key), shape, dtype, low, high)  # type: ignore[no-any-return]
+    return sample("randint", _randint, key, shape, dtype, low, high)
 
 
 def bernoulli(
@@ -136,6 +149,19 @@ def bernoulli(
         raise TypeError(f"bernoulli probability `p` must have a floating dtype, got {aval}. Pass a float.")
     shape, mode = sample_shape("bernoulli", shape, aval.shape), chosen_mode("bernoulli", mode, MODES[:2])
     return _bernoulli(single_key("bernoulli", key), shape, mode, p)  # type: ignore[no-any-return]
+
+
+def rademacher(key: ArrayLike, shape: Any = (), dtype: Any = None, *, out_sharding: object = None) -> Array:
+    """Return -1 or 1, each with probability one half."""
+    dtype = dtypes.default_int() if dtype is None else dtypes.requested_dtype(dtype, "rademacher")
+    return sample("rademacher", _rademacher, key, shape, dtype)
+
+
+def geometric(
+    key: ArrayLike, p: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: object = None
+) -> Array:
+    """Return the number of trials up to and including the first success, which has probability `p`."""
+    return sample("geometric", _geometric, key, shape, sample_dtype("geometric", dtype, dtypes.INTEGER), p)
 
 
 def categorical(
@@ -155,7 +181,9 @@ def categorical(
     name = "categorical"
     x = as_operand(name, logits, 1)
     if x.dtype not in dtypes.FLOATING:
-        raise ValueError(f"{name}: the logits must have a float dtype, got {x.aval}. Convert them with astype.")
+        raise ValueError(
+            f"{name}: the logits must have a float dtype, got {x.aval}. Convert them with astype."
+        )
     axis = canonical_axis(axis, x.ndim)
     others = without(x.shape, [axis])
     shape = sample_shape(name, shape, others)

@@ -34,7 +34,9 @@ def _seeded(name: str, seed: Any) -> Array:
     if isinstance(seed, int):
         if not -(2**63) <= seed < 2**63:
             raise OverflowError(f"{name}: the seed {seed} does not fit in int64. Reduce it modulo 2**63.")
-        return constant([(seed >> 32) % 2**32 if dtypes.default_int().itemsize == 8 else 0, seed % 2**32], UINT32)
+        return constant(
+            [(seed >> 32) % 2**32 if dtypes.default_int().itemsize == 8 else 0, seed % 2**32], UINT32
+        )
     x = as_operand(name, seed)
     if x.shape:
         raise TypeError(
@@ -43,7 +45,9 @@ def _seeded(name: str, seed: Any) -> Array:
         )
     if x.dtype not in dtypes.INTEGER:
         raise TypeError(f"{name}: a PRNG key seed must be an integer; got {x.aval}. Pass an int.")
-    return raw_keys(*halves(x)) if x.dtype.itemsize == 8 else raw_keys(constant(0, UINT32), convert(x, UINT32))
+    return (
+        raw_keys(*halves(x)) if x.dtype.itemsize == 8 else raw_keys(constant(0, UINT32), convert(x, UINT32))
+    )
 
 
 def key(seed: ArrayLike, *, impl: Any = None, dtype: Any = None) -> Array:

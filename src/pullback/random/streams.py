@@ -85,6 +85,11 @@ def split_key(key: Array, shape: Shape) -> Array:
     return _of_same_kind(reshape(_older_words(key, 2 * prod(shape)), (*shape, 2)), key)
 
 
+def subkeys(key: Array, count: int) -> list[Array]:
+    """Return `count` new keys, one by one."""
+    return unstacked(split_key(key, (count,)))
+
+
 def folded_key(key: Array, number: Array) -> Array:
     """Return the new key that the uint32 scalar `number` selects, typed if `key` is."""
     return _of_same_kind(raw_keys(*threefry2x32_p.bind(*_words_of(key), _ZERO, number)), key)
@@ -105,6 +110,6 @@ def random_streams(key: Array, shape: Shape, dtype: DType, count: int) -> list[A
     if count == 1:
         return [random_bits(key, shape, dtype)]
     blocks = count if dtype is UINT64 else count // 2
-    keys = unstacked(split_key(key, (blocks,))) if blocks > 1 else [key]
+    keys = subkeys(key, blocks) if blocks > 1 else [key]
     wide = [random_bits(each, shape, dtypes.UINT64) for each in keys]
     return wide if dtype is UINT64 else [convert(word, dtype) for block in wide for word in halves(block)]

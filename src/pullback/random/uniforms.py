@@ -1,8 +1,4 @@
-"""Uniform bits and floats, from which the other samplers start.
-
-Each sampler checks its arguments and calls one jitted function. That makes an eager draw a single native
-loop, and gives it the bits of a draw under `jit`: scaling a uniform float is a fused multiply-add, in JAX too.
-"""
+"""Uniform bits and floats, from which the other samplers start."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +11,15 @@ from pullback.core.types import Shape
 from pullback.core.values import Array, ArrayLike, constant
 from pullback.primitives.arithmetic import max_p
 from pullback.primitives.elementwise import bitcast, convert
-from pullback.random.arguments import fitted, parameter, sample_dtype, sample_shape, shapes_of, single_key
+from pullback.random.arguments import (
+    compiled,
+    fitted,
+    parameter,
+    sample,
+    sample_dtype,
+    sample_shape,
+    single_key,
+)
 from pullback.random.streams import random_bits, random_streams
 from pullback.transforms.jit import jit
 
@@ -42,6 +46,11 @@ def floats_between(key: Array, shape: Shape, dtype: DType, low: Any, high: Any) 
     return max_p.apply(low, unit_floats(key, shape, dtype) * (high - low) + low)
 
 
+def random_signs(key: Array, shape: Shape, dtype: DType) -> Array:
+    """Return -1 or 1, each with probability one half."""
+    return 2 * convert(unit_floats(key, shape, dtypes.default_float()) < 0.5, dtype) - 1
+
+
 def fraction_of(words: Sequence[Array], dtype: DType) -> Array:
     """Return the float nearest to the binary fraction whose digits are those of `words`, in order."""
     unit = 2.0 ** (-8 * words[0].dtype.itemsize)
@@ -49,7 +58,7 @@ def fraction_of(words: Sequence[Array], dtype: DType) -> Array:
     return (leading + fraction_of(words[1:], dtype) if words[1:] else leading) * unit
 
 
-_floats_between = jit(floats_between, static_argnums=(1, 2))
+_floats_between = compiled(floats_between)
 
 
 def bits(
@@ -82,5 +91,4 @@ def uniform(
 ) -> Array:
     """Return floats drawn uniformly from `minval` up to `maxval`."""
     low, high = parameter("uniform", minval, 3), parameter("uniform", maxval, 4)
-    shape = sample_shape("uniform", shape, *shapes_of(low, high))
-    return _floats_between(single_key("uniform", key), shape, sample_dtype("uniform", dtype), low, high)  # type: ignore[no-any-return]
+    return sample("uniform", _floats_between, key, shape, sample_dtype("uniform", dtype), low, high)
