@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-import pullback
 from pullback.core import dtypes
 from pullback.core.pytree import tree_flatten, tree_unflatten
 from pullback.core.staging import stage
@@ -19,6 +18,7 @@ from pullback.primitives.base import check_axes, without
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import concatenate, slice_in_dim
 from pullback.primitives.structure import Reduction, broadcast_to, reshape, transpose
+from pullback.transforms.batching import vmap
 
 # The operations that have a reduction of their own.
 _KNOWN = (
@@ -107,7 +107,7 @@ class Reducer:
     def _elementwise(self, left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
         combine = self._combine
         for _ in range(0 if self.reduction else left[0].ndim):
-            combine = pullback.vmap(combine)
+            combine = vmap(combine)
         return combine(*left, *right)
 
     def finish(self, totals: Sequence[Array], present: Array | None = None) -> Any:

@@ -14,8 +14,13 @@ from pullback.core.values import Array, ArrayLike, as_array
 from pullback.lax.elementwise import named
 from pullback.lax.shapes import as_axes
 from pullback.primitives import reductions, structure
+from pullback.primitives.arithmetic import is_finite_p, real_p
 from pullback.primitives.base import check_axes, without
+from pullback.primitives.elementary import exp_p, log_p
+from pullback.primitives.elementwise import convert, select, stop_gradient_p
+from pullback.primitives.slicing import pad
 from pullback.primitives.structure import Reduction
+from pullback.transforms.control_flow.loops import associative_scan
 
 
 def identity_of(reduction: Reduction, dtype: DType) -> Any:
@@ -69,3 +74,22 @@ cumsum = _cumulative(reductions.cumsum_p, "sum")
 cumprod = _cumulative(reductions.cumprod_p, "product")
 cummax = _cumulative(reductions.cummax_p, "maximum")
 cummin = _cumulative(reductions.cummin_p, "minimum")
+
+
+def cumlogsumexp(operand: ArrayLike, axis: int = 0, reverse: bool = False) -> Array:
+    """Return the running `log(sum(exp(operand)))` along `axis`, from its end if `reverse`."""
+    given, axis, step = as_array(operand), operator.index(axis), -1 if reverse else 1
+    if given.dtype not in dtypes.INEXACT:
+        raise TypeError(f"cumlogsumexp does not accept dtype {given.dtype}. Convert the operand to floats.")
+    check_axes("cumlogsumexp", [axis], given.aval)
+    if given.shape[axis] == 0:
+        return given
+    x = convert(given, dtypes.FLOAT32) if given.dtype in dtypes.HALF else given
+    # Each sum is held in units of exp(peak), the greatest term so far. It then follows a linear recurrence,
+    # whose steps compose without further exponentials.
+    peak = cummax(stop_gradient_p.apply(real_p.apply(x) if x.dtype in dtypes.COMPLEX else x), axis, reverse)
+    before = pad(peak, -np.inf, [(step, -step, 0) if at == axis else (0, 0, 0) for at in range(x.ndim)])
+    finite = is_finite_p.apply(peak)
+    decay, term = (exp_p.apply(select(finite, value - peak, -np.inf)) for value in (before, x))
+    _, total = associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (decay, term), reverse, axis)
+    return convert(peak + log_p.apply(select(finite, total, 1)), given.dtype, given.weak_type)

@@ -1,5 +1,6 @@
 """Activations and other functions for neural networks."""
 
+from pullback.nn import initializers
 from pullback.nn.activations import (
     celu,
     elu,
@@ -24,7 +25,9 @@ from pullback.nn.activations import (
     sparse_sigmoid,
     squareplus,
 )
+from pullback.nn.attention import dot_product_attention
 from pullback.nn.encoding import one_hot
 from pullback.nn.normalizers import log_softmax, logmeanexp, logsumexp, softmax, standardize
+from pullback.numpy.elementary import tanh
 
 hard_swish, swish = hard_silu, silu

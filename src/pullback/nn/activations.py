@@ -1,7 +1,7 @@
 """Elementwise activation functions."""
 
 from collections.abc import Callable
-from math import log, pi, sqrt
+from math import inf, log, nan, pi, sqrt
 from typing import Any
 
 from pullback.core import dtypes
@@ -9,6 +9,7 @@ from pullback.core.types import canonical_axis
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy.arithmetic import maximum, minimum
 from pullback.numpy.promotion import as_inexact, as_operand, promote_inexact
+from pullback.primitives.arithmetic import sign_p
 from pullback.primitives.elementary import erfc_p, exp_p, expm1_p, log1p_p, log_p, logistic_p, sqrt_p, tanh_p
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import slice_in_dim
@@ -168,7 +169,7 @@ def mish(x: ArrayLike) -> Array:
     return value * tanh_p.apply(_softplus(value))
 
 
-@_with_derivative(lambda dx, x: dx / expm1_p.apply(x))
+@_with_derivative(lambda dx, x: dx * select(x < 0, nan, exp_p.apply(-x) / -expm1_p.apply(-x)))
 def _log1mexp(x: Array) -> Array:
     # Each form is accurate on its own side of log 2 (Mächler, 2012).
     return select(x < log(2), log_p.apply(-expm1_p.apply(-x)), log1p_p.apply(-exp_p.apply(-x)))
@@ -204,18 +205,16 @@ def selu(x: ArrayLike) -> Array:
 
 def soft_sign(x: ArrayLike) -> Array:
     """Return `x / (abs(x) + 1)`, which is -1 and 1 at the infinities."""
-    return _soft_sign(as_inexact("soft_sign", x))
+    value = as_inexact("soft_sign", x)
+    return value / (abs(value) + 1) if value.dtype in dtypes.COMPLEX else _real_soft_sign(value)
 
 
-def _soft_sign(x: Array) -> Array:
-    return x / (abs(x) + 1) if x.dtype in dtypes.COMPLEX else _real_soft_sign(x)
-
-
-# The quotient rule would subtract two nearly equal terms for large `x`.
-@_with_derivative(lambda dx, x: dx * (1 / (abs(x) + 1)) ** 2)
+# The quotient rule would subtract two nearly equal terms for large `x`. With `sign`, unlike `abs`, the
+# second derivative at 0 is 0.
+@_with_derivative(lambda dx, x: dx * (1 / (sign_p.apply(x) * x + 1)) ** 2)
 def _real_soft_sign(x: Array) -> Array:
     size = abs(x)
-    return select(size == float("inf"), _within_one(x), x / (size + 1))
+    return select(size == inf, _within_one(x), x / (size + 1))
 
 
 def _within_one(x: Array) -> Array:

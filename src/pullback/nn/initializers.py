@@ -23,7 +23,8 @@ _Draw = Callable[[Array, Shape, DType], Array]
 # Truncated normal weights stop at this many standard deviations, which leaves them the spreads below.
 _CUT = 2
 _REAL_SPREAD = sqrt(1 - _CUT * sqrt(2 / pi) * exp(-(_CUT**2) / 2) / erf(_CUT / sqrt(2)))
-_COMPLEX_SPREAD = sqrt(1 - _CUT**2 / expm1(_CUT**2))
+# The true spread is 1% greater. This is JAX's value, so that a key gives the same weights.
+_COMPLEX_SPREAD = 0.95311165
 
 
 @runtime_checkable

@@ -121,6 +121,7 @@ def logsumexp(
     With `return_sign`, return the logarithm of the sum's magnitude, and its sign.
     """
     x, weights = (as_inexact("logsumexp", a), None) if b is None else promote_inexact("logsumexp", a, b)
+    x = convert(x, x.dtype)
     if weights is not None:
         x = broadcast_to(x, broadcast_shapes(x.shape, weights.shape))
     if where is not None:
