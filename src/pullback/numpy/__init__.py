@@ -35,6 +35,7 @@ from pullback.numpy.repeating import *
 from pullback.numpy.scalar_types import *
 from pullback.numpy.selection import *
 from pullback.numpy.shapes import *
+from pullback.numpy.splicing import *
 
 # Second names, from NumPy and from the array API standard.
 abs, conj, divide, mod, pow = absolute, conjugate, true_divide, remainder, power

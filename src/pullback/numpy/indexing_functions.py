@@ -1,4 +1,4 @@
-"""Functions that read, replace, remove or insert elements at given positions."""
+"""Functions that read, replace or count elements at given positions."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -7,19 +7,11 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
-from pullback.core.tracing import is_concrete
 from pullback.core.types import Shape, array_type, canonical_axis
 from pullback.core.values import Array, ArrayLike, constant
 from pullback.numpy.arguments import is_eager, reject_out, static_integer
-from pullback.numpy.index_arrays import (
-    contents,
-    flat_mask,
-    in_range,
-    ranks,
-    static_size,
-    true_positions,
-)
-from pullback.numpy.indexing import eager_read, getitem
+from pullback.numpy.index_arrays import contents, flat_mask, in_range, ranks, static_size
+from pullback.numpy.indexing import eager_read
 from pullback.numpy.indexing_updates import At
 from pullback.numpy.promotion import as_operand, broadcast_shapes, promote_dtypes
 from pullback.primitives.addressing import (
@@ -38,37 +30,17 @@ from pullback.primitives.addressing import (
 from pullback.primitives.base import inserted, without
 from pullback.primitives.elementwise import convert, select, select_n_p
 from pullback.primitives.gather import gather, static_fill_value
-from pullback.primitives.slicing import concatenate, slice_in_dim
-from pullback.primitives.structure import (
-    broadcast_in_dim,
-    broadcast_to,
-    full,
-    iota,
-    moveaxis,
-    reduce_sum,
-    reshape,
-)
+from pullback.primitives.slicing import slice_in_dim
+from pullback.primitives.structure import broadcast_to, full, iota, reshape
 
-__all__ = [
-    "bincount",
-    "choose",
-    "compress",
-    "delete",
-    "extract",
-    "fill_diagonal",
-    "insert",
-    "place",
-    "put",
-    "put_along_axis",
-    "take",
-    "take_along_axis",
-]
+__all__ = ["bincount", "choose", "fill_diagonal", "place", "put", "put_along_axis", "take", "take_along_axis"]
 
 # Past this size the gather's set-up no longer shows, and index vectors would be too large to cache.
 _LARGEST_WITH_LANES = 16384
 
 
-def _index_operand(name: str, indices: Any, position: int) -> Array:
+def index_operand(name: str, indices: Any, position: int) -> Array:
+    """Like `as_operand`, but NumPy integers too large for the narrowed dtype stay out of bounds."""
     return (
         as_indices(indices)
         if isinstance(indices, np.ndarray | np.generic)
@@ -78,13 +50,13 @@ def _index_operand(name: str, indices: Any, position: int) -> Array:
 
 def integer_operand(name: str, indices: Any, position: int, error: type[Exception] = TypeError) -> Array:
     """Return an argument of the function `name` as an array of indices."""
-    array = _index_operand(name, indices, position)
+    array = index_operand(name, indices, position)
     if array.dtype not in dtypes.INTEGER:
         raise error(f"{name}: indices must have an integer type, got {array.aval}. Convert them with astype.")
     return array
 
 
-def _along(x: Array, axis: int | None) -> tuple[Array, int]:
+def with_axis(x: Array, axis: int | None) -> tuple[Array, int]:
     """Return an array and the axis counted from the front. None stands for the flattened array's."""
     return (reshape(x, (x.size,)), 0) if axis is None else (x, canonical_axis(axis, x.ndim))
 
@@ -103,7 +75,7 @@ def take(
 ) -> Array:
     """Return the elements at `indices` along an axis. `mode` is "fill" (the default), "clip" or "wrap"."""
     reject_out("take", out)
-    x, axis = _along(as_operand("take", a), axis)
+    x, axis = with_axis(as_operand("take", a), axis)
     positions, size = integer_operand("take", indices, 1, ValueError), x.shape[axis]
     if mode not in (None, "fill", "clip", "wrap"):
         error = NotImplementedError if mode == "raise" else ValueError
@@ -132,7 +104,7 @@ def take(
 
 def _paired(name: str, arr: Any, indices: Any, axis: int | None) -> tuple[Array, Array, int, Shape]:
     """Return the array, the indices, the axis and the shape of the selection."""
-    x, axis = _along(as_operand(name, arr), axis)
+    x, axis = with_axis(as_operand(name, arr), axis)
     positions = integer_operand(name, indices, 1)
     if positions.ndim != x.ndim:
         raise ValueError(
@@ -309,120 +281,6 @@ def choose(
     return convert(select_n_p.apply(*[broadcast_to(x, shape) for x in (wide, *cases)]), cases[0].dtype)
 
 
-def _compress(name: str, mask: Array, x: Array, axis: int, size: int | None, fill_value: Any) -> Array:
-    length = x.shape[axis]
-    if mask.size > length:
-        extra = slice_in_dim(mask, length, mask.size)
-        if size is None and contents(extra, f"{name} without a static size=").any():
-            raise ValueError(
-                f"{name}: condition contains entries that are out of bounds for {length} elements."
-            )
-        mask = slice_in_dim(mask, 0, length)
-    if size is not None and not 0 <= static_integer(name, "size", size) <= length:
-        raise ValueError(f"{name}: size must lie between 0 and the length of the axis, {length}; got {size}.")
-    positions = true_positions(name, mask, size)
-    out = take(x, positions, axis, mode="clip")
-    if size is None:
-        return out
-    fill = broadcast_to(convert(as_operand(name, fill_value), x.dtype, x.weak_type), out.shape)
-    return select(broadcast_in_dim(positions >= 0, out.shape, [axis]), out, fill)
-
-
-def compress(
-    condition: ArrayLike,
-    a: ArrayLike,
-    axis: int | None = None,
-    *,
-    size: int | None = None,
-    fill_value: ArrayLike = 0,
-    out: None = None,
-) -> Array:
-    """Return the slices along an axis at which a vector is true. Under `jit`, give the result's `size`."""
-    reject_out("compress", out)
-    mask = as_operand("compress", condition)
-    if mask.ndim != 1:
-        raise ValueError(f"compress: condition must be a 1D array, got {mask.aval}. For more, use extract.")
-    return _compress(
-        "compress", flat_mask(mask), *_along(as_operand("compress", a, 1), axis), size, fill_value
-    )
-
-
-def extract(
-    condition: ArrayLike, arr: ArrayLike, *, size: int | None = None, fill_value: ArrayLike = 0
-) -> Array:
-    """Return the elements at which `condition` is true, as a vector. Under `jit`, give its `size`."""
-    mask = flat_mask(as_operand("extract", condition))
-    return _compress("extract", mask, *_along(as_operand("extract", arr, 1), None), size, fill_value)
-
-
-def delete(
-    arr: ArrayLike, obj: ArrayLike | slice, axis: int | None = None, *, assume_unique_indices: bool = False
-) -> Array:
-    """Return the array without some slices along an axis. Traced indices need `assume_unique_indices`."""
-    x, axis = _along(as_operand("delete", arr), axis)
-    length = x.shape[axis]
-    if not isinstance(obj, slice):
-        obj = _index_operand("delete", obj, 1)
-        if obj.dtype is dtypes.BOOL and not obj.ndim:
-            obj = convert(obj, dtypes.INT32)
-        if obj.dtype not in dtypes.INTEGER and (obj.dtype is not dtypes.BOOL or obj.shape != (length,)):
-            raise ValueError(f"delete: obj must be a slice, integers or {length} booleans, got {obj.aval}.")
-        if assume_unique_indices and obj.dtype in dtypes.INTEGER and not is_concrete(obj):
-            kept = _set(full(array_type((length,), dtypes.BOOL), True), obj, constant(False, dtypes.BOOL))
-            return take(x, true_positions("delete", kept, length - obj.size), axis, mode="clip")
-    gone = obj if isinstance(obj, slice) else contents(obj, "delete without assume_unique_indices=True")
-    if isinstance(gone, np.ndarray) and not gone.ndim and not -length <= int(gone) < length:
-        raise ValueError(f"delete: index {gone} is out of bounds for axis {axis} with size {length}.")
-    keep = np.ones(length, bool)
-    keep[gone] = False
-    # What is left of one or two runs is a view.
-    runs = np.flatnonzero(np.diff(keep, prepend=False, append=False)).reshape(-1, 2)
-    if 1 <= len(runs) <= 2:
-        return concatenate([slice_in_dim(x, start, stop, axis) for start, stop in runs.tolist()], axis)
-    return getitem(x, (*[slice(None)] * axis, keep))
-
-
-def insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int | None = None) -> Array:
-    """Return the array with `values` put in before the indices `obj`, which are clipped, along an axis."""
-    x, axis = _along(as_operand("insert", arr), axis)
-    length, new = x.shape[axis], convert(as_operand("insert", values, 2), x.dtype, x.weak_type)
-    if isinstance(obj, slice):
-        obj = np.arange(*obj.indices(length))
-    positions = integer_operand("insert", obj, 1, ValueError)
-    if positions.ndim > 1:
-        raise ValueError(f"insert: obj must be a slice, a vector or a scalar, got {positions.aval}.")
-    new = reshape(new, (1,) * (x.ndim - new.ndim) + new.shape)
-    if not positions.ndim:
-        new = moveaxis(new, 0, axis)
-    count = new.shape[axis] if positions.size == 1 else positions.size
-    shape = inserted(without(x.shape, [axis]), axis, count)
-    if broadcast_shapes(new.shape, shape) != shape:
-        raise ValueError(f"insert: values of shape {new.shape} do not broadcast to the new part's {shape}.")
-    new = broadcast_to(new, shape)
-    if positions.size == 1 and is_concrete(positions):
-        position = contents(positions, "insert").item()
-        cut = min(max(position + length if position < 0 else position, 0), length)
-        return concatenate([slice_in_dim(x, 0, cut, axis), new, slice_in_dim(x, cut, length, axis)], axis)
-    sources = _insertion_order(broadcast_to(reshape(positions, (positions.size,)), (count,)), length)
-    return take(concatenate([x, new], axis), sources, axis, mode="clip", unique_indices=True)
-
-
-def _insertion_order(positions: Array, length: int) -> Array:
-    """Return where each element of the result stands among the old elements followed by the new ones."""
-    dtype = index_dtype(length + positions.size)
-    places = convert(in_range("insert", wrap_negative(positions, length), length + 1, "clip", "index"), dtype)
-    count, serials = positions.size, iota(dtype, positions.shape, 0)
-    if is_concrete(places):
-        order = np.argsort(contents(places, "insert"), kind="stable")
-        earlier = constant(np.argsort(order), dtype)
-    else:
-        column, numbers = reshape(places, (count, 1)), reshape(serials, (count, 1))
-        row, others = reshape(places, (1, count)), reshape(serials, (1, count))
-        earlier = reduce_sum(convert((row < column) | ((row == column) & (others < numbers)), dtype), [1])
-    new = _set(full(array_type((length + count,), dtype), -1), places + earlier, serials + length)
-    return select(new < 0, ranks(new < 0), new)
-
-
 def bincount(
     x: ArrayLike,
     weights: ArrayLike | None = None,
@@ -435,7 +293,7 @@ def bincount(
 
     Under `jit`, give the result's `length`; greater integers are dropped.
     """
-    bins = _index_operand("bincount", x, 0)
+    bins = index_operand("bincount", x, 0)
     bins = integer_operand("bincount", convert(bins, dtypes.INT32) if bins.dtype is dtypes.BOOL else bins, 0)
     terms = constant(1, dtypes.default_int()) if weights is None else as_operand("bincount", weights, 1)
     if bins.ndim != 1 or (weights is not None and terms.shape != bins.shape):

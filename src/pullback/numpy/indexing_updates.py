@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.dtypes import DType
-from pullback.core.errors import TypePromotionError
 from pullback.core.tracing import ambient
 from pullback.core.types import Shape, array_type
 from pullback.core.values import Array, ArrayLike, constant
@@ -122,14 +121,8 @@ def _working_dtype(x: Array, values: Array) -> DType:
     """Return the dtype in which to combine old and new elements, and warn if `x` cannot hold the result."""
     if values.dtype is x.dtype:
         return x.dtype
-    try:
-        dtype, _ = dtypes.join((x.dtype, False), (values.dtype, values.weak_type))
-        safe = dtype is x.dtype
-    except TypePromotionError:
-        if not {x.dtype, values.dtype} <= dtypes.ANY:
-            raise
-        dtype, safe = x.dtype, False
-    if not safe:
+    dtype, _ = dtypes.join((x.dtype, False), (values.dtype, values.weak_type))
+    if dtype is not x.dtype:
         warnings.warn(
             f"scatter inputs have incompatible types: cannot safely cast value from dtype={values.dtype} to "
             f"dtype={x.dtype} with jax_numpy_dtype_promotion={settings.numpy_dtype_promotion}. The array "
