@@ -7,6 +7,7 @@ from typing import Any
 
 from pullback.core.config import settings
 from pullback.core.jaxpr import Atom, DebugInfo, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr
+from pullback.core.lists import partition
 from pullback.core.primitive import Primitive
 from pullback.core.source import users_source
 from pullback.core.tracing import Trace, Tracer, ambient
@@ -50,9 +51,9 @@ class StagingTrace(Trace):
                 return Literal(value, value.aval)
         elif value._trace is self:
             return value.atom  # type: ignore[no-any-return]
-        elif isinstance(value, StagingTracer) and value._trace.finished:
-            raise value.escape_error()
         if id(value) not in self.constants:
+            if isinstance(value, StagingTracer) and value._trace.finished:
+                raise value.escape_error()
             self.constants[id(value)] = Var(value.aval), value
         return self.constants[id(value)][0]
 
@@ -60,7 +61,7 @@ class StagingTrace(Trace):
         if ambient.fold_constants and all(type(arg) is Array for arg in args):
             return ambient.eager.process_primitive(primitive, args, params)
         if primitive.stage is not None:
-            return primitive.stage(self, args, params)
+            return self.call(primitive.stage, self, args, params)
         return self.record(primitive, args, params)
 
     def record(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
@@ -118,5 +119,12 @@ def hoist_constants(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
 
 
 def hoist_tracers(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
-    """Like `hoist_constants`, but a program whose constants are all concrete keeps them."""
-    return hoist_constants(jaxpr) if any(isinstance(const, Tracer) for const in jaxpr.consts) else (jaxpr, [])
+    """Like `hoist_constants`, but the program keeps its concrete constants."""
+    traced = [isinstance(const, Tracer) for const in jaxpr.consts]
+    if not any(traced):
+        return jaxpr, []
+    (constvars, hoisted), (consts, tracers) = (
+        partition(traced, jaxpr.constvars),
+        partition(traced, jaxpr.consts),
+    )
+    return jaxpr.replace(constvars=constvars, consts=consts, invars=hoisted + jaxpr.invars), tracers

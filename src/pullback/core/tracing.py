@@ -33,6 +33,14 @@ class Trace:
         """What traces that interpret the same transformation have in common."""
         return getattr(self, "tag", self)
 
+    def call(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Return the result of a call whose operations go to this trace."""
+        outer, ambient.trace = ambient.trace, self
+        try:
+            return function(*args, **kwargs)
+        finally:
+            ambient.trace = outer
+
     def __enter__(self) -> None:
         self._outer = ambient.trace
         ambient.trace = self

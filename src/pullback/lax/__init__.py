@@ -168,6 +168,7 @@ from pullback.lax.slicing import (
 from pullback.lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
 from pullback.primitives.addressing import GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers
 from pullback.primitives.convolution import ConvDimensionNumbers
+from pullback.transforms.control_flow import associative_scan, cond, fori_loop, map, scan, switch, while_loop
 
 
 def __getattr__(name: str) -> _Primitive:

@@ -11,7 +11,7 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.primitive import Primitive, as_list
 from pullback.core.staging import stage
-from pullback.core.tracing import Trace, Tracer, ambient, ambient_set, install_eager_trace
+from pullback.core.tracing import Trace, Tracer, ambient_set, install_eager_trace
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array
 from pullback.runtime.executable import compile_jaxpr
@@ -92,11 +92,7 @@ class EagerTrace(Trace):
 
     def _call_impl(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         _reject_tracers(args)
-        outer, ambient.trace = ambient.trace, self
-        try:
-            result = primitive.impl(*args, **params)
-        finally:
-            ambient.trace = outer
+        result = self.call(primitive.impl, *args, **params)
         return [as_array(item) for item in result] if primitive.multiple_results else as_array(result)
 
 

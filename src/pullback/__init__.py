@@ -1,0 +1,39 @@
+"""JAX's programming model on a native compiler written in Python."""
+
+import pullback.runtime.eager
+from pullback import errors, lax, nn, numpy, ops, random, tree, tree_util
+from pullback.compat.alias import install
+from pullback.core.config import Option as _Option
+from pullback.core.config import config
+from pullback.core.dtypes import float0
+from pullback.core.types import ShapeDtypeStruct
+from pullback.core.values import Array, typeof
+from pullback.transforms.batching import vmap
+from pullback.transforms.custom_jvp import custom_jvp
+from pullback.transforms.derivatives import (
+    grad,
+    hessian,
+    jacfwd,
+    jacrev,
+    jvp,
+    linear_transpose,
+    linearize,
+    value_and_grad,
+    vjp,
+)
+from pullback.transforms.jit import clear_caches, eval_shape, jit, make_jaxpr
+
+__version__ = "0.1.0"
+
+jacobian = jacrev
+default_matmul_precision = _Option("default_matmul_precision")
+disable_jit = _Option("disable_jit")
+enable_checks = _Option("enable_checks")
+enable_x64 = _Option("enable_x64")
+numpy_dtype_promotion = _Option("numpy_dtype_promotion")
+numpy_rank_promotion = _Option("numpy_rank_promotion")
+
+
+def block_until_ready(x: object) -> object:
+    """Return `x`. Every call finishes before it returns, so arrays are always ready."""
+    return x
