@@ -235,6 +235,7 @@ HEADS = normal(1, 5, 3, 2)
         (lambda: nn.softmax(np.ones(3), (0, -1)), ValueError, "duplicate"),
         (lambda: nn.softmax(np.ones(3), where=np.ones(3)), ValueError, "softmax: `where` must be"),
         (lambda: nn.standardize(np.ones(3), algorithm="exact"), ValueError, "unknown algorithm"),
+        (lambda: nn.one_hot(1, 2, axis="i"), NotImplementedError, "named axis"),
         (lambda: jax.jit(nn.one_hot)(1, 2), jax.errors.ConcretizationTypeError, "num_classes"),
         (
             lambda: nn.dot_product_attention(HEADS, HEADS[:, :, :2], HEADS[:, :, :2]),

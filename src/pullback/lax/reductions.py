@@ -28,7 +28,7 @@ def identity_of(reduction: Reduction, dtype: DType) -> Any:
     if reduction.op in ("min", "max"):
         return dtypes.extremes(dtype)[reduction.op == "min"]
     reduction.require(dtype, reduction.accepted)
-    return (~np.zeros((), dtype)).item() if reduction.op == "and" else int(reduction.op == "mul")
+    return np.invert(np.zeros((), dtype)).item() if reduction.op == "and" else int(reduction.op == "mul")
 
 
 def reduced(reduction: Reduction, x: Array, axes: Shape) -> Array:

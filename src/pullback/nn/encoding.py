@@ -11,15 +11,19 @@ from pullback.core.dimensions import Dimension
 from pullback.core.tracing import concrete_or_error
 from pullback.core.types import canonical_axis
 from pullback.core.values import Array, Value, as_array
-from pullback.primitives.base import inserted, without
+from pullback.primitives.base import inserted
 from pullback.primitives.elementwise import convert
-from pullback.primitives.structure import broadcast_in_dim, iota
+from pullback.primitives.structure import iota, reshape
 
 
 def one_hot(
     x: Any, num_classes: int, *, dtype: Any = None, axis: Hashable = -1, out_sharding: object = None
 ) -> Array:
     """Return a new `axis` of `num_classes` elements that is 1 at `x`. A number out of range gives zeros."""
+    if not hasattr(axis, "__index__"):
+        raise NotImplementedError(
+            f"one_hot: the named axis {axis!r} is not supported. Write `x == lax.axis_index({axis!r})`."
+        )
     count: Any = num_classes
     if not isinstance(count, Dimension):
         count = concrete_or_error(operator.index, count, "the argument num_classes of one_hot")
@@ -30,7 +34,7 @@ def one_hot(
         labels = convert(labels, dtypes.FLOAT32 if labels.dtype in dtypes.FLOATING else dtypes.INT32)
     rank = labels.ndim + 1
     position = canonical_axis(axis, rank)
-    labels = broadcast_in_dim(labels, inserted(labels.shape, position, 1), without(range(rank), [position]))
+    labels = reshape(labels, inserted(labels.shape, position, 1))
     return convert(
         labels == iota(labels.dtype, inserted((1,) * (rank - 1), position, count), position), dtype
     )

@@ -4,18 +4,23 @@ from collections.abc import Callable, Sequence
 from math import erf, exp, expm1, pi, prod, sqrt
 from typing import Any, Protocol, runtime_checkable
 
-from pullback import random
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
 from pullback.core.types import Shape, as_shape, canonical_axis
 from pullback.core.values import Array, ArrayLike
 from pullback.lax.conversions import convert_element_type, full
+from pullback.lax.slicing import dynamic_index_in_dim, dynamic_update_index_in_dim
+from pullback.numpy.arithmetic import conjugate
 from pullback.numpy.promotion import as_operand
 from pullback.primitives.arithmetic import complex_p
 from pullback.primitives.base import without
 from pullback.primitives.elementary import cos_p, log1p_p, sin_p, sqrt_p
 from pullback.primitives.slicing import pad
 from pullback.primitives.structure import broadcast_to, moveaxis, reshape
+from pullback.random import normals, uniforms
+from pullback.random.keys import split
+from pullback.transforms.control_flow.loops import fori_loop
+from pullback.transforms.jit import jit
 
 _Axes = int | Sequence[int]
 _Draw = Callable[[Array, Shape, DType], Array]
@@ -75,12 +80,12 @@ def _scaled(name: str, draw: _Draw, scale: ArrayLike, default: Any) -> Initializ
 
 def uniform(scale: ArrayLike = 1e-2, dtype: Any = None) -> Initializer:
     """Return the initializer that draws uniformly from 0 up to `scale`."""
-    return _scaled("uniform", random.uniform, scale, dtype)
+    return _scaled("uniform", uniforms.uniform, scale, dtype)
 
 
 def normal(stddev: ArrayLike = 1e-2, dtype: Any = None) -> Initializer:
     """Return the initializer that draws from a normal distribution about 0."""
-    return _scaled("normal", random.normal, stddev, dtype)
+    return _scaled("normal", normals.normal, stddev, dtype)
 
 
 def truncated_normal(
@@ -89,14 +94,14 @@ def truncated_normal(
     """Return the initializer that scales by `stddev` a standard normal number between `lower` and `upper`."""
 
     def draw(key: Array, shape: Shape, dtype: DType) -> Array:
-        return random.truncated_normal(key, lower, upper, shape, dtype)
+        return normals.truncated_normal(key, lower, upper, shape, dtype)
 
     return _scaled("truncated_normal", draw, stddev, dtype)
 
 
 def _circular(key: Array, shape: Shape, dtype: DType, squared_radius: Callable[[Array], Array]) -> Array:
     """Draw complex numbers of uniform phase. `squared_radius` is the quantile function of `abs(z) ** 2`."""
-    quantile, turn = (random.uniform(part, shape, dtypes.real_dtype(dtype)) for part in random.split(key))
+    quantile, turn = (uniforms.uniform(part, shape, dtypes.real_dtype(dtype)) for part in split(key))
     radius, angle = sqrt_p.apply(squared_radius(quantile)), 2 * pi * turn
     return complex_p.apply(radius * cos_p.apply(angle), radius * sin_p.apply(angle))
 
@@ -104,13 +109,13 @@ def _circular(key: Array, shape: Shape, dtype: DType, squared_radius: Callable[[
 def _cut_normal(key: Array, shape: Shape, dtype: DType) -> Array:
     if dtype in dtypes.COMPLEX:
         return _circular(key, shape, dtype, lambda quantile: -log1p_p.apply(quantile * expm1(-(_CUT**2))))
-    return random.truncated_normal(key, -_CUT, _CUT, shape, dtype)
+    return normals.truncated_normal(key, -_CUT, _CUT, shape, dtype)
 
 
 def _centred_uniform(key: Array, shape: Shape, dtype: DType) -> Array:
     if dtype in dtypes.COMPLEX:
         return _circular(key, shape, dtype, lambda quantile: 2 * quantile)
-    return random.uniform(key, shape, dtype, -1)
+    return uniforms.uniform(key, shape, dtype, -1)
 
 
 def _stretch(distribution: str, variance: Array) -> Array:
@@ -123,7 +128,7 @@ def _stretch(distribution: str, variance: Array) -> Array:
 
 _DISTRIBUTIONS: dict[str, _Draw] = {
     "truncated_normal": _cut_normal,
-    "normal": lambda key, shape, dtype: random.normal(key, shape, dtype),
+    "normal": normals.normal,
     "uniform": _centred_uniform,
 }
 _MODES: dict[str, Callable[[float, float], float]] = {
@@ -196,6 +201,20 @@ lecun_normal = _preset("lecun_normal", 1.0, "fan_in", "truncated_normal")
 lecun_uniform = _preset("lecun_uniform", 1.0, "fan_in", "uniform")
 
 
+@jit
+def _orthonormalized(vectors: Array) -> Array:
+    """Return the Gram-Schmidt basis of independent rows. That of normal vectors is uniformly distributed."""
+
+    def add_row(number: Array, basis: Array) -> Array:
+        row = dynamic_index_in_dim(vectors, number, keepdims=False)
+        # One projection leaves an error that grows with the condition number; a second removes it.
+        for _ in range(2):
+            row = row - conjugate(basis @ conjugate(row)) @ basis
+        return dynamic_update_index_in_dim(basis, row / sqrt_p.apply(conjugate(row) @ row), number, 0)
+
+    return fori_loop(0, len(vectors), add_row, full(vectors.shape, 0, vectors.dtype))  # type: ignore[no-any-return]
+
+
 def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
     """Return the initializer that draws `scale` times a matrix with orthonormal columns, or rows if fewer.
 
@@ -210,7 +229,9 @@ def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None)
         axis = canonical_axis(column_axis, len(shape))
         rows, columns = without(shape, [axis]), shape[axis]
         working = dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
-        matrix = convert_element_type(random.orthogonal(key, prod(rows), (), working, columns), dtype)
+        tall = normals.normal(key, sorted((prod(rows), columns), reverse=True), working)
+        basis = convert_element_type(_orthonormalized(tall.T), dtype)
+        matrix = basis if prod(rows) < columns else basis.T
         return moveaxis(reshape(matrix, (*rows, columns)), len(rows), axis)
 
     return _scaled("orthogonal", draw, scale, dtype)

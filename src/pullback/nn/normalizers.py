@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from math import inf, log, prod
 from typing import Any, TypeAlias
 
-import ml_dtypes
+import numpy as np
 
 from pullback.core import dtypes
 from pullback.core.types import Shape, broadcast_shapes, canonical_axis
@@ -16,7 +16,7 @@ from pullback.primitives.base import without
 from pullback.primitives.elementary import exp_p, log_p, rsqrt_p
 from pullback.primitives.elementwise import convert, select, stop_gradient_p
 from pullback.primitives.reductions import reduce_max_p
-from pullback.primitives.structure import broadcast_in_dim, broadcast_to, full, reduce_sum
+from pullback.primitives.structure import broadcast_to, full, reduce_sum, reshape
 from pullback.transforms.custom_jvp import custom_jvp
 
 Axis: TypeAlias = int | Sequence[int] | None
@@ -35,8 +35,7 @@ def _axes(name: str, axis: Axis, ndim: int) -> Shape:
 
 def _kept(total: Array, shape: Shape, axes: Shape) -> Array:
     """Return a reduction of an array of `shape` with axes of size 1 in place of `axes`."""
-    sizes = [1 if axis in axes else size for axis, size in enumerate(shape)]
-    return broadcast_in_dim(total, sizes, without(range(len(shape)), axes))
+    return reshape(total, [1 if axis in axes else size for axis, size in enumerate(shape)])
 
 
 def _sum(x: Array, axes: Shape) -> Array:
@@ -46,7 +45,7 @@ def _sum(x: Array, axes: Shape) -> Array:
 def _peak(x: Array, axes: Shape) -> Array:
     """Return the greatest real part. It cancels from every result, so it is a constant to derivatives."""
     x = real(x if type(x) is Array else stop_gradient_p.apply(x))
-    if any(x.shape[axis] == 0 for axis in axes):
+    if x.size == 0:
         return full(x.aval.update(without(x.shape, axes)), -inf)
     return reduce_max_p.apply(x, axes=axes)
 
@@ -85,7 +84,7 @@ def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Ar
         mask, logits = _mask("softmax", where, logits)
         return select(mask, softmax(_masked_logits("softmax", mask, logits, axis), axis), 0)
     function = _softmax if type(logits) is Array else _differentiable_softmax
-    return function(_axes("softmax", axis, logits.ndim), logits)  # type: ignore[no-any-return]
+    return function(_axes("softmax", axis, logits.ndim), logits)
 
 
 def _masked_logits(name: str, mask: Array, x: Array, axis: Axis) -> Array:
@@ -136,7 +135,9 @@ def logsumexp(
         total = reduce_sum(exp_p.apply(shifted), axes)
     else:
         # A term of weight zero still has a derivative by its weight, so it goes only if it would be 0 * inf.
-        finite = real(shifted) < log(float(ml_dtypes.finfo(x.dtype).max)) - 1
+        finite = (
+            real(shifted) < log(np.finfo(dtypes.FLOAT32 if x.dtype is dtypes.BFLOAT16 else x.dtype).max) - 1
+        )
         total = reduce_sum(weights * exp_p.apply(select(finite | (weights != 0), shifted, -inf)), axes)
     if keepdims:
         total, peak = _kept(total, x.shape, axes), _kept(peak, x.shape, axes)
@@ -162,7 +163,7 @@ def logmeanexp(
         mask, values = _mask("logmeanexp", where, values)
     axes = _axes("logmeanexp", axis, values.ndim)
     out = logsumexp(values, axes, where=mask) - log_p.apply(_count(values, axes, mask))
-    return _kept(out, values.shape, axes) if keepdims else out  # type: ignore[no-any-return]
+    return _kept(out, values.shape, axes) if keepdims else out
 
 
 def standardize(

@@ -22,7 +22,8 @@ from pullback.primitives.slicing import pad_p
 from pullback.primitives.structure import full, inverse_permutation, moveaxis, reshape, rev
 from pullback.primitives.windows import Window, dilated, padded_tensor, strided_view
 
-# An eager convolution copies at most this many elements of its windows at once, so that they stay in cache.
+# An eager convolution copies at most this many elements of its windows at once. A 3 x 3 convolution of
+# 32 x 28 x 28 x 16 floats took 3.4 ms with 2 ** 16, 2.6 with 2 ** 18 and 3.5 with 2 ** 22.
 _LARGEST_PATCH_MATRIX = 1 << 18
 
 

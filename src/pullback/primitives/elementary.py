@@ -27,6 +27,9 @@ def _special(name: str) -> Callable[..., Any]:
 
 
 def _logistic(x: NDArray[Any]) -> Any:
+    if x.dtype.kind != "c":  # `where` is ten times slower on mixed signs.
+        small = np.exp(-abs(x))
+        return np.maximum(small, x >= 0) / (1 + small)
     negative = x.real < 0
     small = np.exp(np.where(negative, x, -x))
     return np.where(negative, small, 1) / (1 + small)

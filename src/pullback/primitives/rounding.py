@@ -14,6 +14,8 @@ from pullback.core.values import Array
 from pullback.primitives.base import Linear
 from pullback.primitives.elementwise import Elementwise, Function
 
+_float_info: Any = ml_dtypes.finfo
+
 
 class ReducePrecision(Elementwise, Linear):
     """Rounds to a narrower format that has no subnormal numbers. Tangents are rounded likewise."""
@@ -21,7 +23,7 @@ class ReducePrecision(Elementwise, Linear):
     accepted = dtypes.FLOATING
 
     def evaluate(self, x: NDArray[Any], *, exponent_bits: int, mantissa_bits: int) -> NDArray[Any]:
-        info, wide = ml_dtypes.finfo(x.dtype), x.astype(np.float64)
+        info, wide = _float_info(x.dtype), x.astype(np.float64)
         if mantissa_bits < info.nmant:
             exponent = np.maximum(np.frexp(wide)[1] - 1, info.minexp)
             steps = np.ldexp(wide, mantissa_bits - exponent)
@@ -36,7 +38,7 @@ class ReducePrecision(Elementwise, Linear):
 
     def element(self, *xs: Expr, **params: Any) -> Expr:
         [x], exponent_bits = xs, params["exponent_bits"]
-        info = ml_dtypes.finfo(x.dtype)
+        info = _float_info(x.dtype)
         bits = scalar.bitcast(x, dtypes.unsigned_dtype(x.dtype))
         sign = bits & (1 << info.bits - 1)
         magnitude = bits ^ sign
