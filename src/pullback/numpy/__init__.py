@@ -20,6 +20,7 @@ from pullback.numpy.indexing_functions import *
 from pullback.numpy.floats import *
 from pullback.numpy.grids import *
 from pullback.numpy.inherited import *
+from pullback.numpy.integers import *
 from pullback.numpy.interchange import *
 from pullback.numpy.joining import *
 from pullback.numpy.methods import install_methods as _install_methods
@@ -35,6 +36,8 @@ from pullback.numpy.repeating import *
 from pullback.numpy.scalar_types import *
 from pullback.numpy.selection import *
 from pullback.numpy.shapes import *
+from pullback.numpy.ufuncs import *
+from pullback.numpy.vectorization import *
 from pullback.numpy.splicing import *
 
 # Second names, from NumPy and from the array API standard.

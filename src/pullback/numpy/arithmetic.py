@@ -25,7 +25,7 @@ from pullback.primitives.elementwise import convert, select
 from pullback.primitives.structure import full
 
 __all__ = [
-    "absolute", "add", "ceil", "conjugate", "divmod", "float_power", "floor", "floor_divide", "fmod", "imag", "maximum", "minimum", "multiply", "negative", "positive", "power", "real", "reciprocal", "remainder", "sign", "square", "subtract", "true_divide",
+    "absolute", "ceil", "conjugate", "divmod", "float_power", "floor", "floor_divide", "fmod", "imag", "positive", "power", "real", "reciprocal", "remainder", "sign", "square", "true_divide",
 ]  # fmt: skip
 
 

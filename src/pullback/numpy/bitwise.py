@@ -10,7 +10,7 @@ from pullback.primitives import arithmetic as exact
 from pullback.primitives.elementwise import Elementwise, convert
 
 __all__ = [
-    "bitwise_and", "bitwise_count", "bitwise_or", "bitwise_xor", "invert", "left_shift", "logical_and", "logical_not", "logical_or", "logical_xor", "right_shift",
+    "bitwise_count", "invert", "left_shift", "logical_not", "right_shift",
 ]  # fmt: skip
 
 bitwise_and = binary("bitwise_and", exact.and_p, "Return `x & y` elementwise.")

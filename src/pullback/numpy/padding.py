@@ -12,6 +12,7 @@ from pullback.numpy import moments, ranges, reductions, shapes
 from pullback.numpy.arguments import as_axis, static_integer
 from pullback.numpy.conversion import cast
 from pullback.numpy.promotion import as_operand
+from pullback.numpy.vectorization import apply_along_axis
 from pullback.primitives import slicing
 from pullback.primitives.arithmetic import round_p
 from pullback.primitives.elementwise import convert, select

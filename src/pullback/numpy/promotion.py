@@ -14,7 +14,7 @@ from pullback.core.types import ShapedArray
 from pullback.core.types import broadcast_shapes as broadcast_shapes
 from pullback.core.values import Array, Value, as_array, constant, is_array_like, typeof
 from pullback.primitives.elementwise import convert
-from pullback.primitives.structure import broadcast_in_dim
+from pullback.primitives.structure import reshape
 
 # Maps the dtype that the arguments promote to onto the one that a function computes in.
 Widening = Callable[[DType], DType]
@@ -32,13 +32,8 @@ def as_operand(name: str, x: Any, position: int = 0) -> Array:
     return as_array(x)
 
 
-def promote_ranks(name: str, *arrays: Array) -> Sequence[Array]:
-    """Give leading axes of size 1 to the arrays of lower rank, except scalars, which primitives broadcast."""
-    ranks = {x.ndim for x in arrays} - {0}
-    if len(ranks) <= 1:
-        return arrays
-    shapes, rank = [x.shape for x in arrays], max(ranks)
-    _check_broadcast(*shapes)
+def check_rank_promotion(name: str, shapes: Sequence[Shape]) -> None:
+    """Warn or raise, as the settings ask, on behalf of operands whose ranks differ."""
     if settings.numpy_rank_promotion != "allow":
         message = (
             f"{name}: operands of shapes {' '.join(map(str, shapes))} need rank promotion, and "
@@ -46,11 +41,18 @@ def promote_ranks(name: str, *arrays: Array) -> Sequence[Array]:
         )
         if settings.numpy_rank_promotion == "raise":
             raise ValueError(message)
-        warnings.warn(message, stacklevel=4)
-    return [
-        broadcast_in_dim(x, (1,) * (rank - x.ndim) + x.shape, range(rank - x.ndim, rank)) if x.ndim else x
-        for x in arrays
-    ]
+        warnings.warn(message, stacklevel=5)
+
+
+def promote_ranks(name: str, *arrays: Array) -> Sequence[Array]:
+    """Give leading axes of size 1 to the arrays of lower rank, except scalars, which primitives broadcast."""
+    ranks = {x.ndim for x in arrays} - {0}
+    if len(ranks) <= 1:
+        return arrays
+    shapes, rank = [x.shape for x in arrays], max(ranks)
+    _check_broadcast(*shapes)
+    check_rank_promotion(name, shapes)
+    return [reshape(x, (1,) * (rank - x.ndim) + x.shape) if x.ndim else x for x in arrays]
 
 
 _check_broadcast = lru_cache(maxsize=1024)(broadcast_shapes)
