@@ -10,8 +10,8 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.dtypes import DType
-from pullback.core.types import ShapedArray
-from pullback.core.types import broadcast_shapes as broadcast_shapes
+from pullback.core.types import Shape, ShapedArray
+from pullback.core.types import Shape, broadcast_shapes as broadcast_shapes
 from pullback.core.values import Array, Value, as_array, constant, is_array_like, typeof
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import reshape
