@@ -98,7 +98,7 @@ class IntegerPower(Elementwise):
         return _by_squaring(x, y) if y else np.ones_like(x)
 
     def element(self, *xs: Expr, **params: Any) -> Expr:
-        return _by_squaring(xs[0], params["y"]) if params["y"] else constant(1, xs[0].dtype)  # type: ignore[no-any-return]
+        return _by_squaring(xs[0], params["y"]) if params["y"] else constant(1, xs[0].dtype)
 
     def partials(self, out: Array, /, *primals: Any, **params: Any) -> Partials:
         [x], y = primals, params["y"]
@@ -157,6 +157,17 @@ def _sign_element(x: Expr) -> Expr:
             length.equals(0), x, scalar.make_complex(scalar.real(x) / length, scalar.imag(x) / length)
         )
     return scalar.select(x > 0, constant(1, x.dtype), scalar.select(x < 0, constant(-1, x.dtype), x))
+
+
+def _sign_derivative(dz: Array, out: Array, z: Array) -> Array:
+    """A complex sign moves along the unit circle, by the change in the argument's angle."""
+    turn = imag_p.apply(dz * conj_p.apply(out)) / select(z == 0, 1, abs(z))
+    return out * complex_p.apply(_zero_like(turn), turn)
+
+
+class Sign(Function):
+    def partials(self, out: Array, /, *primals: Any, **params: Any) -> Partials:
+        return super().partials(out, *primals) if out.dtype in COMPLEX else ()
 
 
 def _abs_derivative(dx: Array, out: Array, x: Array) -> Array:
@@ -222,7 +233,7 @@ rem_p = Function(
 )
 neg_p = _linear(Function("neg", NUMBER, np.negative, lambda dx, *_: -dx), lambda cotangent, x: [-cotangent])
 abs_p = Function("abs", SIGNED | INEXACT, np.abs, _abs_derivative, dtype=dtypes.real_dtype)
-sign_p = Function("sign", NUMBER, _sign, element=_sign_element)
+sign_p = Sign("sign", NUMBER, _sign, _sign_derivative, element=_sign_element)
 square_p = Function("square", NUMBER, np.square, lambda dx, out, x: dx * (2 * x), element=lambda x: x * x)
 integer_pow_p = builtin(IntegerPower("integer_pow"))
 max_p = _extremum("max", np.maximum)
@@ -239,7 +250,7 @@ clamp_p = Function(
 
 floor_p = Function("floor", FLOATING, np.floor)
 ceil_p = Function("ceil", FLOATING, np.ceil)
-round_p = builtin(Round("round"))
+round_p: Round = builtin(Round("round"))
 is_finite_p = Function(
     "is_finite", FLOATING, np.isfinite, element=lambda x: abs(x) < np.inf, dtype=lambda _: dtypes.BOOL
 )
@@ -262,7 +273,7 @@ population_count_p = Function("population_count", INTEGER, _population_count)
 clz_p = Function("clz", INTEGER, _leading_zeros)
 
 # Cotangents of complex numbers are not conjugated, so the imaginary part changes sign in each transpose.
-real_p = _linear(
+real_p: Function = _linear(
     Function(
         "real",
         COMPLEX,
@@ -273,7 +284,7 @@ real_p = _linear(
     ),
     lambda cotangent, z: [convert(cotangent, z.aval.dtype)],
 )
-imag_p = _linear(
+imag_p: Function = _linear(
     Function(
         "imag",
         COMPLEX,
@@ -284,7 +295,7 @@ imag_p = _linear(
     ),
     lambda cotangent, z: [complex_p.apply(_zero_like(cotangent), -cotangent)],
 )
-complex_p = _linear(
+complex_p: Function = _linear(
     Function(
         "complex",
         frozenset(_FUSABLE),
@@ -299,7 +310,7 @@ complex_p = _linear(
         unbroadcast(-imag_p.apply(cotangent), y.aval.shape) if is_undefined_primal(y) else None,
     ],
 )
-conj_p = _linear(
+conj_p: Function = _linear(
     Function(
         "conj",
         COMPLEX,

@@ -53,7 +53,8 @@ class Builtin(Primitive):
         if any(aval.dtype is not avals[0].dtype for aval in avals):
             raise TypeError(
                 f"lax.{self.name} requires arguments to have the same dtypes, got "
-                f"{', '.join(str(aval.dtype) for aval in avals)}. Convert one, or use jax.numpy, which promotes."
+                f"{', '.join(str(aval.dtype) for aval in avals)}. "
+                "Convert one, or use jax.numpy, which promotes."
             )
         return avals[0].dtype
 

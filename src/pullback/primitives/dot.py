@@ -5,7 +5,6 @@ from functools import lru_cache
 from math import prod
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pullback.compiler.builder import Builder, Indices
@@ -62,8 +61,9 @@ class DotGeneral(Builtin):
         for role, (left, right) in zip(("contracting", "batch"), dimension_numbers, strict=True):
             if _sizes(x.shape, left) != _sizes(y.shape, right):
                 raise TypeError(
-                    f"dot_general requires {role} dimensions to have the same shape, got {_sizes(x.shape, left)} "
-                    f"and {_sizes(y.shape, right)}, from {x} and {y}. Transpose or reshape an operand."
+                    f"dot_general requires {role} dimensions to have the same shape, got "
+                    f"{_sizes(x.shape, left)} and {_sizes(y.shape, right)}, from {x} and {y}. "
+                    "Transpose or reshape an operand."
                 )
         batch, free, _ = _roles(dimension_numbers, 0, x.ndim)
         shape = _sizes(x.shape, batch + free) + _sizes(y.shape, _roles(dimension_numbers, 1, y.ndim)[1])
@@ -76,6 +76,9 @@ class DotGeneral(Builtin):
         self, x: NDArray[Any], y: NDArray[Any], *, dimension_numbers: DimensionNumbers, **params: Any
     ) -> Any:
         dtype = params["preferred_element_type"]
+        is_plain = x.ndim <= 2 and y.ndim <= 2 and dimension_numbers == (((x.ndim - 1,), (0,)), ((), ()))
+        if is_plain and x.dtype is y.dtype is dtype and dtype not in dtypes.HALF:
+            return x @ y
         if dtype is None:
             dtype = dtypes.join((x.dtype, False), (y.dtype, False))[0]
         working = dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
@@ -139,8 +142,8 @@ class DotGeneral(Builtin):
             tuple(axes if dim is None else shifted(axes, dim) for axes, dim in zip(pair, dims, strict=True))
             for pair in dimension_numbers
         )
-        if None not in dims:
-            batch = tuple((dim, *axes) for axes, dim in zip(batch, dims, strict=True))  # type: ignore[misc]
+        if dims[0] is not None and dims[1] is not None:
+            batch = (dims[0], *batch[0]), (dims[1], *batch[1])
             return self.apply(*xs, dimension_numbers=(summed, batch), **params), 0
         left, right = (_roles((summed, batch), side, x.ndim)[1] for side, x in enumerate(xs))
         position = left.index(dims[0]) if dims[0] is not None else len(left) + right.index(dims[1])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import pullback.compiler.elementary  # noqa: F401 (registers the definitions)
+from pullback.compiler.elementary.representation import nextafter
 from pullback.core import dtypes
 from pullback.core.dtypes import FLOATING, INEXACT
 from pullback.core.values import Array
@@ -24,6 +24,22 @@ def _wide(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _special(name: str) -> Callable[..., Any]:
     return _wide(lambda x: getattr(importlib.import_module("scipy.special"), name)(x))
+
+
+def _log1p(x: NDArray[Any]) -> Any:
+    # For complex numbers NumPy rounds 1 + x first, which loses the digits of a small one.
+    return _special("log1p")(x) if x.dtype.kind == "c" else np.log1p(x)
+
+
+def _inverse_erf(x: NDArray[Any]) -> Any:
+    return np.copysign(_special("erfinv")(x), x)  # SciPy drops the sign of a zero.
+
+
+def _power(x: NDArray[Any], y: NDArray[Any]) -> Any:
+    # Where one exponent of 0.5 serves many bases NumPy takes square roots, which differ at -0 and -inf.
+    if x.dtype.kind != "c" and (y.item() == 0.5 if y.size == 1 else (y == 0.5).any()):
+        x = np.where((y == 0.5) & ((x == 0) | (x == -np.inf)), abs(x), x)
+    return np.power(x, y)
 
 
 def _logistic(x: NDArray[Any]) -> Any:
@@ -57,9 +73,9 @@ expm1_p = Function("expm1", INEXACT, np.expm1, lambda dx, out, x: dx * exp_p.app
 log_p = Function("log", INEXACT, _wide(np.log), lambda dx, out, x: dx / x)
 log2_p = Function("log2", INEXACT, _wide(np.log2), lambda dx, out, x: dx / x / log(2))
 log10_p = Function("log10", FLOATING, _wide(np.log10), lambda dx, out, x: dx / x / log(10))
-log1p_p = Function("log1p", INEXACT, np.log1p, lambda dx, out, x: dx / (x + 1))
+log1p_p = Function("log1p", INEXACT, _log1p, lambda dx, out, x: dx / (x + 1))
 logistic_p = Function("logistic", INEXACT, _logistic, lambda dx, out, x: dx * (out * (1 - out)))
-pow_p = Function("pow", INEXACT, np.power, _power_by_base, _power_by_exponent)
+pow_p = Function("pow", INEXACT, _power, _power_by_base, _power_by_exponent)
 
 sin_p: Function = Function("sin", INEXACT, np.sin, lambda dx, out, x: dx * cos_p.apply(x))
 cos_p: Function = Function("cos", INEXACT, np.cos, lambda dx, out, x: dx * -sin_p.apply(x))
@@ -91,6 +107,7 @@ erfc_p = Function(
     "erfc", FLOATING, _special("erfc"), lambda dx, out, x: dx * (-2 / sqrt(pi) * exp_p.apply(-x * x))
 )
 erf_inv_p = Function(
-    "erf_inv", FLOATING, _special("erfinv"), lambda dx, out, x: dx * (sqrt(pi) / 2 * exp_p.apply(out * out))
+    "erf_inv", FLOATING, _inverse_erf, lambda dx, out, x: dx * (sqrt(pi) / 2 * exp_p.apply(out * out))
 )
-nextafter_p = Function("nextafter", FLOATING, np.nextafter)
+# The operation by name would take a 16-bit float one step in float32, and round that away.
+nextafter_p = Function("nextafter", FLOATING, np.nextafter, lambda dx, *_: dx, element=nextafter)

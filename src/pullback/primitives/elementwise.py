@@ -125,6 +125,8 @@ class ConvertElementType(Elementwise):
             x = x.real
         if new_dtype in dtypes.INTEGER and x.dtype in dtypes.FLOATING:
             least, greatest = dtypes.extremes(new_dtype)
+            if x.size and least <= float(x.min()) and float(x.max()) < greatest:
+                return x.astype(new_dtype)
             x = x.astype(np.float64)
             inside = np.where((x > least) & (x < greatest), x, 0).astype(new_dtype)
             return np.where(x >= greatest, new_dtype.type(greatest), np.where(x <= least, least, inside))
@@ -261,4 +263,4 @@ def select(condition: Array, if_true: Array | float, if_false: Array | float) ->
         if_true = full(if_false.aval.update(()), if_true)
     elif not isinstance(if_false, Array):
         if_false = full(if_true.aval.update(()), if_false)
-    return select_n_p.apply(condition, if_false, if_true)  # type: ignore[arg-type]
+    return select_n_p.apply(condition, if_false, if_true)

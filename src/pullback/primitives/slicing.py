@@ -50,8 +50,8 @@ class Slice(Linear):
             0 <= start <= limit <= size and step > 0 for start, limit, step, size in spans
         ):
             raise TypeError(
-                f"slice: starts {start_indices}, limits {limit_indices} and strides {strides} do not fit {x}. "
-                "Give one of each for every axis, with 0 <= start <= limit <= size and a positive stride."
+                f"slice: starts {start_indices}, limits {limit_indices} and strides {strides} do not fit "
+                f"{x}. Give one of each for every axis, with 0 <= start <= limit <= size and a stride > 0."
             )
         return x.update(
             [limit - start if step == 1 else -((start - limit) // step) for start, limit, step, _ in spans]
@@ -180,8 +180,8 @@ class Concatenate(Builtin):
         check_axes(self.name, [dimension], parts[0])
         if len({(part.ndim, without(part.shape, [dimension])) for part in parts}) > 1:
             raise TypeError(
-                f"Cannot concatenate arrays of shapes {', '.join(str(part.shape) for part in parts)} along axis "
-                f"{dimension}. They must agree in rank and in every other axis."
+                f"Cannot concatenate arrays of shapes {', '.join(str(part.shape) for part in parts)} along "
+                f"axis {dimension}. They must agree in rank and in every other axis."
             )
         shape = inserted(
             without(parts[0].shape, [dimension]), dimension, sum(x.shape[dimension] for x in parts)

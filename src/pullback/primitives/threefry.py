@@ -90,7 +90,7 @@ class ThreefryWord(Elementwise):
 
     def element(self, *words: Expr, **params: Any) -> Expr:
         first, second = _encrypted(*words)
-        return first ^ second if params["dtype"] is UINT32 else _side_by_side(first, second)  # type: ignore[no-any-return]
+        return first ^ second if params["dtype"] is UINT32 else _side_by_side(first, second)
 
 
 threefry2x32_p = builtin(Threefry("threefry2x32"))
