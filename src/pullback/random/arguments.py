@@ -55,8 +55,12 @@ def single_key(name: str, key: Any) -> Array:
     return x
 
 
+def _broadcasts(own: Shape, shape: Shape) -> bool:
+    return len(own) <= len(shape) and all(size in (1, goal) for size, goal in zip(own[::-1], shape[::-1]))
+
+
 def sample_shape(name: str, shape: Any, *parameters: Shape) -> Shape:
-    """Return the shape of a draw whose parameters have the given shapes. None asks for the least that fits."""
+    """Return the shape of a draw with parameters of the given shapes. None asks for the least that fits."""
     if shape is None:
         return broadcast_shapes(*parameters)
     # An ordinary shape is recognised here because `as_shape` costs as much as a small draw.
@@ -64,10 +68,10 @@ def sample_shape(name: str, shape: Any, *parameters: Shape) -> Shape:
         shape = as_shape(shape)
         if any(size < 0 for size in shape):
             raise ValueError(f"{name}: the shape {shape} has a negative size. Sizes must be 0 or more.")
-    if any(parameters) and broadcast_shapes(shape, *parameters) != shape:
+    if any(parameters) and not all(_broadcasts(own, shape) for own in parameters):
         raise ValueError(
-            f"{name}: parameters of shapes {', '.join(map(str, parameters))} do not broadcast to the requested "
-            f"shape {shape}. Pass a shape that ends in {broadcast_shapes(*parameters)}."
+            f"{name}: parameters of shapes {', '.join(map(str, parameters))} do not broadcast to the "
+            f"requested shape {shape}. Pass a shape that ends in {broadcast_shapes(*parameters)}."
         )
     return shape  # type: ignore[no-any-return]
 
@@ -114,7 +118,8 @@ def compiled(draw: Draw) -> Draw:
     That makes an eager draw a single native loop, and gives it the bits of a draw under the user's `jit`:
     scaling a uniform float is a fused multiply-add, in JAX too.
     """
-    return jit(draw, static_argnums=(1, 2))
+    jitted: Draw = jit(draw, static_argnums=(1, 2))
+    return jitted
 
 
 def sample(name: str, draw: Draw, key: Any, shape: Any, dtype: DType, *parameters: Any) -> Array:

@@ -139,12 +139,15 @@ def multinomial(
     dtype: Any = None,
     unroll: int | bool = 1,
 ) -> Array:
-    """Return how often each outcome occurs in `n` trials. The last axis of `p` holds their probabilities."""
+    """Return how often each outcome occurs in `n` trials. The last axis of `p` holds their probabilities.
+
+    `shape` is that of the other axes.
+    """
     name = "multinomial"
     trials, chances = as_operand(name, n, 1), as_operand(name, p, 2)
     if not chances.ndim:
         raise ValueError(f"{name}: p is a scalar. Pass a probability for each outcome, or use binomial.")
-    shape = sample_shape(name, shape, chances.shape, (*trials.shape, 1))
+    shape = sample_shape(name, shape, chances.shape[:-1], trials.shape) + chances.shape[-1:]
     working = dtypes.narrow(dtypes.inexact_dtype(common_type(name, n, p)[0]))
     dtype = working if dtype is None else dtypes.requested_dtype(dtype, name)
     operands = convert(trials, working), convert(chances, working)

@@ -110,7 +110,7 @@ def _triangular(key: Array, shape: Shape, dtype: DType, *corners: Any) -> Array:
 
 @compiled
 def _wald(key: Array, shape: Shape, dtype: DType, mean: Any) -> Array:
-    """Michael, Schucany and Haas (1976): a normal number fixes two roots, and a uniform one picks between them."""
+    """Michael, Schucany and Haas (1976): a normal number fixes two roots, and a uniform one picks one."""
     mean, (first, second) = fitted(mean, dtype, len(shape)), subkeys(key, 2)
     half = normal_draw(first, shape, dtype) * sqrt_p.apply(mean) / 2
     # The roots are the mean divided and multiplied by this ratio, which is free of cancellation.
@@ -119,12 +119,12 @@ def _wald(key: Array, shape: Shape, dtype: DType, mean: Any) -> Array:
 
 
 @compiled
-def _weibull_min(key: Array, shape: Shape, dtype: DType, scale: Any, concentration: Any) -> Array:
+def _weibull_min(key: Array, shape: Shape, dtype: DType, scale: Array, concentration: Array) -> Array:
     return _exponential_draw(key, shape, dtype) ** (1.0 / concentration) * scale
 
 
 @compiled
-def _double_sided_maxwell(key: Array, shape: Shape, dtype: DType, loc: Any, scale: Any) -> Array:
+def _double_sided_maxwell(key: Array, shape: Shape, dtype: DType, loc: Array, scale: Array) -> Array:
     first, second = subkeys(key, 2)
     return random_signs(second, shape, dtype) * _maxwell_draw(first, shape, dtype) * scale + loc
 
@@ -226,7 +226,7 @@ def weibull_min(
 def double_sided_maxwell(
     key: ArrayLike, loc: ArrayLike, scale: ArrayLike, shape: Any = (), dtype: Any = None
 ) -> Array:
-    """Return `loc` plus `scale` times Maxwell numbers of random sign. The parameters' shape follows `shape`."""
+    """Return `loc` plus `scale` times Maxwell numbers of random sign. Their axes follow those of `shape`."""
     name = "double_sided_maxwell"
     values = parameter(name, loc, 1), parameter(name, scale, 2)
     own = broadcast_shapes(*shapes_of(*values))

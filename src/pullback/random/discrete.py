@@ -75,11 +75,11 @@ def _randint(key: Array, shape: Shape, dtype: DType, minval: Any, maxval: Any) -
 
 @partial(jit, static_argnums=(1, 2))
 def _bernoulli(key: Array, shape: Shape, mode: str, p: Any) -> Array:
-    p = fitted(p, typeof(p).dtype, len(shape))
+    chance = fitted(p, typeof(p).dtype, len(shape))
     if mode == "low":
-        return unit_floats(key, shape, p.dtype) < p
-    coarse, fine = unstacked(unit_floats(key, (2, *shape), p.dtype))
-    return fine * float(float_info(p.dtype).eps) < p - coarse
+        return unit_floats(key, shape, chance.dtype) < chance
+    coarse, fine = unstacked(unit_floats(key, (2, *shape), chance.dtype))
+    return fine * float(float_info(chance.dtype).eps) < chance - coarse
 
 
 _rademacher = compiled(random_signs)
@@ -191,8 +191,8 @@ def categorical(
         count = prod(shape[: len(shape) - len(others)])
         if count > x.shape[axis] or shape[len(shape) - len(others) :] != others:
             raise ValueError(
-                f"{name}: cannot draw the shape {shape} without replacement from logits {x.aval}. It must end "
-                f"in {others}, and ask for at most {x.shape[axis]} samples, the number of categories."
+                f"{name}: cannot draw the shape {shape} without replacement from logits {x.aval}. It must "
+                f"end in {others}, and ask for at most {x.shape[axis]} samples, the number of categories."
             )
     draw = _categorical if replace else _distinct_categories
     return draw(single_key(name, key), shape, axis, chosen_mode(name, mode, MODES), x)  # type: ignore[no-any-return]

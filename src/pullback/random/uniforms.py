@@ -28,7 +28,7 @@ _random_streams = jit(random_streams, static_argnums=(1, 2, 3))
 
 def float_info(dtype: DType) -> Any:
     """Return the limits of a float dtype, bfloat16 included."""
-    return ml_dtypes.finfo(dtype)
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def unit_floats(key: Array, shape: Shape, dtype: DType) -> Array:
@@ -53,7 +53,7 @@ def random_signs(key: Array, shape: Shape, dtype: DType) -> Array:
 
 def fraction_of(words: Sequence[Array], dtype: DType) -> Array:
     """Return the float nearest to the binary fraction whose digits are those of `words`, in order."""
-    unit = 2.0 ** (-8 * words[0].dtype.itemsize)
+    unit: float = 2.0 ** (-8 * words[0].dtype.itemsize)
     leading = convert(words[0], dtype)
     return (leading + fraction_of(words[1:], dtype) if words[1:] else leading) * unit
 
