@@ -10,11 +10,16 @@ from pullback.core.errors import TypePromotionError
 from pullback.numpy.dtype_queries import joined_type, type_of
 
 __all__ = [
-    "TypePromotionError", "bfloat16", "canonicalize_dtype", "extended", "finfo", "float0", "iinfo", "issubdtype",
-    "itemsize_bits", "prng_key", "result_type", "scalar_type_of",
+    "TypePromotionError", "bfloat16", "canonicalize_dtype", "extended", "finfo", "float0", "iinfo",
+    "issubdtype", "itemsize_bits", "prng_key", "result_type", "scalar_type_of",
 ]  # fmt: skip
 
-_PYTHON_TYPES = {bool: _dtypes.BOOLEAN, int: _dtypes.INTEGER, float: _dtypes.FLOATING, complex: _dtypes.COMPLEX}
+_PYTHON_TYPES = {
+    bool: _dtypes.BOOLEAN,
+    int: _dtypes.INTEGER,
+    float: _dtypes.FLOATING,
+    complex: _dtypes.COMPLEX,
+}
 
 
 def issubdtype(a: Any, b: Any) -> bool:

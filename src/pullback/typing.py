@@ -17,4 +17,4 @@ class SupportsDType(Protocol):
     def dtype(self) -> np.dtype[Any]: ...
 
 
-DTypeLike: TypeAlias = str | type[Any] | np.dtype | SupportsDType  # type: ignore[type-arg]
+DTypeLike: TypeAlias = str | type[Any] | np.dtype | SupportsDType

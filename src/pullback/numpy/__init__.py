@@ -9,16 +9,17 @@ from pullback.numpy.bitwise import *
 from pullback.numpy.comparisons import *
 from pullback.numpy.contractions import *
 from pullback.numpy.conversion import *
+from pullback.numpy.covariance import *
 from pullback.numpy.creation import *
 from pullback.numpy.cumulative import *
 from pullback.numpy.diagonals import *
 from pullback.numpy.differences import *
 from pullback.numpy.dtype_queries import *
 from pullback.numpy.elementary import *
-from pullback.numpy.index_arrays import *
-from pullback.numpy.indexing_functions import *
 from pullback.numpy.floats import *
 from pullback.numpy.grids import *
+from pullback.numpy.index_arrays import *
+from pullback.numpy.indexing_functions import *
 from pullback.numpy.inherited import *
 from pullback.numpy.integers import *
 from pullback.numpy.interchange import *
@@ -36,9 +37,9 @@ from pullback.numpy.repeating import *
 from pullback.numpy.scalar_types import *
 from pullback.numpy.selection import *
 from pullback.numpy.shapes import *
+from pullback.numpy.splicing import *
 from pullback.numpy.ufuncs import *
 from pullback.numpy.vectorization import *
-from pullback.numpy.splicing import *
 
 # Second names, from NumPy and from the array API standard.
 abs, conj, divide, mod, pow = absolute, conjugate, true_divide, remainder, power

@@ -4,9 +4,11 @@ import operator
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
+from numpy.exceptions import AxisError
+
 from pullback.core.dimensions import Dimension
 from pullback.core.tracing import ambient, concrete_or_error
-from pullback.core.types import Shape, as_shape, canonical_axis
+from pullback.core.types import Shape, as_shape
 
 Axes: TypeAlias = int | Iterable[int] | None
 
@@ -25,7 +27,7 @@ def static_integer(name: str, parameter: str, value: Any) -> int:
 
 def static_integers(name: str, parameter: str, values: Any) -> tuple[int, ...]:
     """Like `static_integer`, for one or a sequence of them."""
-    several = isinstance(values, Iterable) and getattr(values, "ndim", 1)
+    several = isinstance(values, Iterable) and getattr(values, "ndim", None) != 0
     return tuple([static_integer(name, parameter, value) for value in (values if several else (values,))])
 
 
@@ -33,7 +35,11 @@ def as_axis(name: str, axis: Any, ndim: int) -> int:
     """Return one axis, counted from the front."""
     if type(axis) is int and -ndim <= axis < ndim:
         return axis % ndim
-    return canonical_axis(static_integer(name, "axis", axis), ndim)
+    axis = static_integer(name, "axis", axis)
+    if not -ndim <= axis < ndim:
+        # This class is both a ValueError and an IndexError, and JAX raises now one, now the other.
+        raise AxisError(axis, ndim, name)
+    return int(axis % ndim)
 
 
 def as_axes(name: str, axis: Axes, ndim: int) -> Shape:

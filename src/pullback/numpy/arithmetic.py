@@ -19,13 +19,15 @@ from pullback.numpy.promotion import (
     promote_numeric,
     promote_ranks,
 )
+from pullback.numpy.replay import replayed
 from pullback.primitives import arithmetic as exact
 from pullback.primitives.elementary import pow_p
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.structure import full
 
 __all__ = [
-    "absolute", "ceil", "conjugate", "divmod", "float_power", "floor", "floor_divide", "fmod", "imag", "positive", "power", "real", "reciprocal", "remainder", "sign", "square", "true_divide",
+    "absolute", "ceil", "conjugate", "divmod", "float_power", "floor", "floor_divide", "fmod", "imag",
+    "positive", "power", "real", "reciprocal", "remainder", "sign", "square", "true_divide",
 ]  # fmt: skip
 
 
@@ -73,6 +75,7 @@ def _floored(x: Array, y: Array) -> tuple[Array, Array]:
     return left, (left != 0) & ((left < 0) != (y < 0))
 
 
+@replayed
 def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Divide elementwise and round down."""
     x, y = promote_numeric("floor_divide", x1, x2)
@@ -88,6 +91,7 @@ def floor_divide(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return exact.round_p.apply(select(differs, quotient - 1, quotient), rounding_method=0)
 
 
+@replayed
 def remainder(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     """Return the remainder of flooring division, which has the divisor's sign."""
     x, y = promote_numeric("remainder", x1, x2)
@@ -127,7 +131,7 @@ def _integer_power(base: Array, exponent: Array) -> Array:
 
 
 def _counted_power(base: Array, exponent: Array) -> Array:
-    """Raise floats to integers. One that is too long for the float rounds to even, and would lose the sign."""
+    """Raise floats to integers. One too long for the float rounds to even, and would lose the sign."""
     base, exponent = promote_ranks("power", base, exponent)
     working = dtypes.FLOAT32 if base.dtype in dtypes.HALF else base.dtype
     rounded = convert(exponent, working, True)

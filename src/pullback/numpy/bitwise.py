@@ -9,9 +9,7 @@ from pullback.numpy.promotion import as_operand, numeric_dtype, promote_numeric,
 from pullback.primitives import arithmetic as exact
 from pullback.primitives.elementwise import Elementwise, convert
 
-__all__ = [
-    "bitwise_count", "invert", "left_shift", "logical_not", "right_shift",
-]  # fmt: skip
+__all__ = ["bitwise_count", "invert", "left_shift", "logical_not", "right_shift"]
 
 bitwise_and = binary("bitwise_and", exact.and_p, "Return `x & y` elementwise.")
 bitwise_or = binary("bitwise_or", exact.or_p, "Return `x | y` elementwise.")

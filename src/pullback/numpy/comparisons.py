@@ -11,9 +11,7 @@ from pullback.numpy.promotion import as_operand, common_type, promote, promote_r
 from pullback.primitives import arithmetic as exact
 from pullback.primitives.elementwise import Elementwise, convert, select
 
-__all__ = [
-    "equal", "greater", "greater_equal", "less", "less_equal", "not_equal",
-]  # fmt: skip
+__all__ = ["equal", "greater", "greater_equal", "less", "less_equal", "not_equal"]
 
 
 def _compare_integers(primitive: Elementwise, x: Array, y: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Einstein summation. `opt_einsum` reads the subscripts and orders the products; each becomes a `dot_general`."""
+"""Einstein summation. `opt_einsum` reads the subscripts and orders the pairwise products."""
 
 import importlib
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from pullback.numpy.arguments import reject_out
 from pullback.numpy.diagonals import diagonal
 from pullback.numpy.products import contract
 from pullback.numpy.promotion import promote_dtypes
+from pullback.numpy.replay import replayed
 from pullback.numpy.shapes import shape
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import squeeze, transpose
@@ -30,7 +31,7 @@ def _opt_einsum() -> Any:
     return importlib.import_module("opt_einsum")  # On first use, to keep our own import quick.
 
 
-def _as_text(subscripts: Any, operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
+def _as_text(subscripts: Any, operands: tuple[Any, ...]) -> tuple[str, Any]:
     """Bring the form in which operands alternate with lists of labels into the usual one."""
     if isinstance(subscripts, str):
         return subscripts, operands
@@ -101,6 +102,7 @@ def _product(left: _Term, right: _Term, needed: str, dtype: Any, multiply: Calla
     return multiply(left[0], right[0], numbers), batch + free(left) + free(right)
 
 
+@replayed
 def einsum(
     subscripts: Any,
     /,

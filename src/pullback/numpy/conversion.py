@@ -11,6 +11,8 @@ from pullback.core.types import array_type
 from pullback.core.values import Array, ArrayLike, Value, as_array, constant, typeof
 from pullback.numpy.arguments import is_eager
 from pullback.numpy.promotion import as_operand, literal
+from pullback.numpy.replay import replayed
+from pullback.primitives.base import inserted
 from pullback.primitives.elementwise import convert, convert_element_type_p
 from pullback.primitives.slicing import concatenate
 from pullback.primitives.structure import reshape
@@ -22,6 +24,8 @@ _SEQUENCES = (list, tuple)
 
 def cast(name: str, x: Any, dtype: DType, weak: bool = False) -> Array:
     """Return an array or a scalar with exactly this dtype. Integers that do not fit wrap around."""
+    if isinstance(x, Value) and x.aval.dtype not in dtypes.COMPLEX:
+        return convert(x, dtype, weak)  # type: ignore[arg-type]
     if type(x) in PYTHON_SCALARS and (exact := literal(x, dtype, weak)) is not None:
         return exact
     if type(x) is int and dtype in dtypes.INTEGER:
@@ -52,7 +56,8 @@ def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: object = 
 def _from_host(name: str, x: Any, dtype: DType | None) -> Array:
     """Copy anything that NumPy can read."""
     if dtype is None:
-        x = np.asarray(x)
+        if (x := np.asarray(x)).dtype in dtypes.ANY:
+            return as_operand(name, x)
         if x.dtype.kind == "O" and any(item is None for item in x.flat):
             raise ValueError(f"None is not a valid value for jnp.{name}. Write jnp.nan for a missing number.")
         return as_array(x)
@@ -65,7 +70,7 @@ def _from_host(name: str, x: Any, dtype: DType | None) -> Array:
 
 
 def _survey(name: str, nested: Any, types: set[tuple[DType, bool]]) -> bool:
-    """Add the types of the leaves of nested sequences to `types`, and tell whether any is one of our arrays."""
+    """Add the types of the leaves of nested sequences to `types`, and tell whether any is an `Array`."""
     kinds = set(map(type, nested))
     types.update((dtypes.narrow(PYTHON_SCALARS[kind]), True) for kind in kinds if kind in PYTHON_SCALARS)
     found = False
@@ -76,29 +81,35 @@ def _survey(name: str, nested: Any, types: set[tuple[DType, bool]]) -> bool:
             types.add((typeof(item).dtype, typeof(item).weak_type))
             found = True
         elif type(item) not in PYTHON_SCALARS:
-            types.add((_host_dtype(name, item), False))
+            known = isinstance(item, np.generic) and item.dtype in dtypes.ANY
+            types.add(
+                (
+                    dtypes.canonicalize_dtype(item.dtype if known else _from_host(name, item, None).dtype),
+                    False,
+                )
+            )
     return found
 
 
-def _host_dtype(name: str, leaf: Any) -> DType:
-    dtype = np.asarray(leaf).dtype
-    return (
-        dtypes.narrow(dtypes.as_dtype(dtype)) if dtype in dtypes.ANY else _from_host(name, leaf, None).dtype
-    )
+@replayed
+def stack_alike(axis: int, *parts: Array) -> Array:
+    """Join arrays of one dtype along a new axis."""
+    return concatenate([reshape(part, inserted(part.shape, axis, 1)) for part in parts], axis)
 
 
 def _stacked(name: str, nested: Any, dtype: DType) -> Array:
     if not isinstance(nested, _SEQUENCES) or not nested:
         return _as_dtype(name, nested, dtype)
-    parts = [_stacked(name, item, dtype) for item in nested]
-    return concatenate([reshape(part, (1, *part.shape)) for part in parts], 0)
+    return stack_alike(0, *[_stacked(name, item, dtype) for item in nested])
 
 
 def _as_dtype(name: str, x: Any, dtype: DType | None) -> Array:
     if isinstance(x, Value) or hasattr(x, "__jax_array__"):
         return as_array(x) if dtype is None else cast(name, x, dtype)
     if type(x) in PYTHON_SCALARS:
-        return as_array(x) if dtype is None else _from_host(name, x, dtype)
+        if dtype is None:
+            return as_array(x)
+        return _from_host(name, x, dtype) if (exact := literal(x, dtype, False)) is None else exact
     if not isinstance(x, _SEQUENCES):
         if dtype is None and isinstance(x, dict | set):
             raise TypeError(f"{name}: a {type(x).__name__} has no order of elements. Pass a list.")

@@ -7,7 +7,7 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
 from pullback.core.types import Shape, ShapedArray, array_type
-from pullback.core.values import Array, ArrayLike, Value, typeof
+from pullback.core.values import Array, ArrayLike, Value, to_user, typeof
 from pullback.numpy.arguments import is_eager, new_shape, static_integer
 from pullback.numpy.conversion import cast
 from pullback.numpy.promotion import as_operand
@@ -32,7 +32,9 @@ def _counting(aval: ShapedArray, value: int) -> Array:
     """Return zeros or ones."""
     if aval.dtype in dtypes.ANY and is_eager() and aval.size <= _LARGEST_FILLED:
         return Array(aval, (np.ones if value else np.zeros)(aval.shape, aval.dtype))
-    return structure.full(aval, value)
+    if aval.dtype is dtypes.KEY:
+        value *= 1 + 2**32  # A key is two words.
+    return to_user(structure.full(aval, value))  # type: ignore[no-any-return]
 
 
 def zeros(shape: Any, dtype: Any = None, *, device: object = None, out_sharding: object = None) -> Array:
@@ -107,7 +109,7 @@ def full_like(
 
 
 def diagonal_numbers(name: str, shape: Shape, k: Any) -> tuple[Array, Array]:
-    """Return the row numbers plus `k` and the column numbers of the matrices in the last two axes of `shape`."""
+    """Return the row numbers plus `k`, and the column numbers, for the last two axes of `shape`."""
     ones = (1,) * (len(shape) - 2)
     rows = structure.iota(dtypes.INT32, (*ones, shape[-2], 1), len(ones))
     columns = structure.iota(dtypes.INT32, (*ones, 1, shape[-1]), len(ones) + 1)

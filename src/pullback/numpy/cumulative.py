@@ -8,6 +8,7 @@ from pullback.numpy.arguments import as_axis, reject_out
 from pullback.numpy.conversion import cast
 from pullback.numpy.promotion import as_operand
 from pullback.numpy.reductions import total_dtype
+from pullback.numpy.replay import replayed
 from pullback.primitives.elementwise import convert
 from pullback.primitives.reductions import Cumulative, cummax_p, cummin_p, cumprod_p, cumsum_p
 from pullback.primitives.slicing import pad
@@ -30,12 +31,14 @@ def running(name: str, primitive: Cumulative, a: Any, axis: int | None, dtype: A
     return primitive.apply(convert(x, x.dtype), axis=as_axis(name, axis, x.ndim), reverse=False)
 
 
+@replayed
 def cumsum(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
     """Return the running sum along an axis, or of the flattened array."""
     reject_out("cumsum", out)
     return running("cumsum", cumsum_p, a, axis, dtype)
 
 
+@replayed
 def cumprod(a: ArrayLike, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
     """Return the running product along an axis, or of the flattened array."""
     reject_out("cumprod", out)

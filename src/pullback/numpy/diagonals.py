@@ -7,6 +7,7 @@ from pullback.numpy import reductions, shapes
 from pullback.numpy.arguments import as_axes, reject_out, static_integer
 from pullback.numpy.creation import diagonal_numbers
 from pullback.numpy.promotion import as_operand
+from pullback.numpy.replay import replayed
 from pullback.numpy.shapes import at_least_matrix
 from pullback.primitives.base import without
 from pullback.primitives.elementwise import select
@@ -22,6 +23,7 @@ def _matrices(name: str, a: ArrayLike, axis1: int, axis2: int) -> Array:
     return transpose(x, without(range(x.ndim), axes) + axes)
 
 
+@replayed
 def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """Return the diagonal that lies `offset` above the main one, as the last axis."""
     x, offset = _matrices("diagonal", a, axis1, axis2), static_integer("diagonal", "offset", offset)
@@ -35,6 +37,7 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     return slice_in_dim(flat, start, start + (length - 1) * stride + 1, len(batch), stride)
 
 
+@replayed
 def trace(
     a: ArrayLike, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None
 ) -> Array:
@@ -47,6 +50,7 @@ def trace(
     return reductions.sum(select(rows == columns, x, 0), (-2, -1), dtype)
 
 
+@replayed
 def diag(v: ArrayLike, k: int = 0) -> Array:
     """Return a diagonal of a matrix, or the matrix that has a vector as its `k`th diagonal."""
     x, k = as_operand("diag", v), static_integer("diag", "k", k)
@@ -64,6 +68,7 @@ def diagflat(v: ArrayLike, k: int = 0) -> Array:
     return diag(shapes.ravel(as_operand("diagflat", v)), k)
 
 
+@replayed
 def tril(m: ArrayLike, k: int = 0) -> Array:
     """Return matrices with zeros above the `k`th diagonal."""
     x = at_least_matrix("tril", m)
@@ -71,6 +76,7 @@ def tril(m: ArrayLike, k: int = 0) -> Array:
     return select(rows >= columns, x, 0)
 
 
+@replayed
 def triu(m: ArrayLike, k: int = 0) -> Array:
     """Return matrices with zeros below the `k`th diagonal."""
     x = at_least_matrix("triu", m)

@@ -10,6 +10,7 @@ from pullback.numpy.arguments import Axes, as_axes, as_axis, static_integer
 from pullback.numpy.conversion import cast
 from pullback.numpy.cumulative import cumsum
 from pullback.numpy.promotion import as_inexact, as_operand, promote_dtypes
+from pullback.numpy.replay import replayed
 from pullback.numpy.selection import where
 from pullback.primitives.slicing import concatenate, pad, slice_in_dim
 from pullback.primitives.structure import broadcast_to, moveaxis, reshape
@@ -23,6 +24,7 @@ def _neighbours(x: Array, axis: int) -> tuple[Array, Array]:
     return (slice_in_dim(x, 0, length - 1, axis), slice_in_dim(x, 1, length, axis)) if length != 0 else (x, x)
 
 
+@replayed
 def diff(
     a: ArrayLike,
     n: int = 1,
@@ -79,7 +81,8 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
     """Estimate the derivative along each axis. `varargs` are the spacings, or the coordinates."""
     if edge_order not in (None, 1, 2):
         raise ValueError(f"gradient: edge_order must be 1 or 2, got {edge_order}.")
-    f, *spacings = promote_dtypes("gradient", f, *(varargs or [1]), widen=dtypes.inexact_dtype)
+    f, *spacings = promote_dtypes("gradient", f, *varargs, widen=dtypes.inexact_dtype)
+    spacings = spacings or [cast("gradient", 1, f.dtype, True)]
     axes = as_axes("gradient", axis, f.ndim)
     if len(spacings) not in (1, len(axes)):
         raise TypeError(
@@ -94,6 +97,7 @@ def gradient(f: ArrayLike, *varargs: ArrayLike, axis: Axes = None, edge_order: i
 
 def trapezoid(y: ArrayLike, x: ArrayLike | None = None, dx: ArrayLike = 1.0, axis: int = -1) -> Array:
     """Integrate samples along an axis by the trapezoidal rule, at the points `x` or at the spacing `dx`."""
+    y = as_inexact("trapezoid", y) if x is None else y
     y, steps = promote_dtypes("trapezoid", y, dx if x is None else x, widen=dtypes.inexact_dtype)
     axis = as_axis("trapezoid", axis, y.ndim) - y.ndim
     if steps.ndim > 1:
@@ -109,7 +113,8 @@ def unwrap(
     p: ArrayLike, discont: ArrayLike | None = None, axis: int = -1, period: ArrayLike = 2 * pi
 ) -> Array:
     """Add multiples of `period` so that no step of at least `discont` exceeds half a period."""
-    x = as_inexact("unwrap", p)
+    x = as_operand("unwrap", p)
+    x = x if x.dtype in dtypes.INEXACT else cast("unwrap", x, dtypes.default_float(), x.weak_type)
     if x.dtype in dtypes.COMPLEX:
         raise ValueError("unwrap does not support complex values. Pass their angles.")
     axis, period = as_axis("unwrap", axis, x.ndim), cast("unwrap", period, x.dtype, True)

@@ -16,7 +16,8 @@ __all__ = [
     "result_type",
 ]  # fmt: skip
 
-finfo, iinfo = ml_dtypes.finfo, ml_dtypes.iinfo
+finfo: Any = ml_dtypes.finfo
+iinfo: Any = ml_dtypes.iinfo
 
 _KINDS = {
     "bool": dtypes.BOOLEAN,
@@ -61,11 +62,12 @@ def result_type(*args: Any) -> DType:
 
 
 def promote_types(a: Any, b: Any) -> DType:
-    """Return the least dtype above two dtypes. The result may have 64 bits although arrays may not."""
+    """Return the least dtype above two dtypes. It keeps 64 bits if one of them has that many."""
     types = frozenset(
         type_of("promote_types", x if isinstance(x, type) else dtypes.as_dtype(x)) for x in (a, b)
     )
-    return dtypes._join(types, settings.numpy_dtype_promotion == "strict")[0]
+    dtype, _ = dtypes._join(types, settings.numpy_dtype_promotion == "strict")
+    return dtypes.narrow(dtype) if all(dtypes.narrow(given) is given for given, _ in types) else dtype
 
 
 def isdtype(dtype: Any, kind: Any) -> bool:

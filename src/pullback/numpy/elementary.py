@@ -10,14 +10,14 @@ from pullback.numpy import arithmetic
 from pullback.numpy.lifting import Unary, binary, unary
 from pullback.numpy.promotion import as_inexact, promote_inexact
 from pullback.primitives import elementary as primitives
-from pullback.primitives.arithmetic import complex_p
+from pullback.primitives.arithmetic import complex_p, round_p
 from pullback.primitives.elementwise import Elementwise, convert, select
 from pullback.primitives.logaddexp import logaddexp_p
 
 __all__ = [
     "angle", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctan2", "arctanh", "cbrt", "cos", "cosh",
-    "deg2rad", "exp", "exp2", "expm1", "hypot", "log", "log1p", "log2", "log10", "rad2deg", "sin", "sinc", "sinh", "sqrt", "tan",
-    "tanh",
+    "deg2rad", "exp", "exp2", "expm1", "hypot", "log", "log1p", "log2", "log10", "rad2deg", "sin", "sinc",
+    "sinh", "sqrt", "tan", "tanh",
 ]  # fmt: skip
 
 _LN2 = math.log(2)
@@ -48,13 +48,14 @@ arccosh = _inexact("arccosh", primitives.acosh_p, "the inverse hyperbolic cosine
 arctanh = _inexact("arctanh", primitives.atanh_p, "the inverse hyperbolic tangent")
 arctan2 = binary("arctan2", primitives.atan2_p, "Return the angle of the point `(x2, x1)`.", inexact_dtype)
 log2 = _inexact("log2", primitives.log2_p, "the logarithm to base 2")
-log10 = unary(
-    "log10",
-    primitives.log10_p,
-    "Return the logarithm to base 10 elementwise.",
-    inexact_dtype,
-    lambda z: log(z) / math.log(10),
-)
+
+
+def log10(x: ArrayLike, /) -> Array:
+    """Return the logarithm to base 10 elementwise. Powers of ten give whole numbers."""
+    x = as_inexact("log10", x)
+    return convert(
+        log(x) / math.log(10) if x.dtype in dtypes.COMPLEX else primitives.log10_p.apply(x), x.dtype
+    )
 
 
 def _ordered(x: Array, y: Array) -> tuple[Array, Array]:
@@ -72,7 +73,11 @@ def _complex_logaddexp(x: Array, y: Array) -> Array:
 
 
 logaddexp = binary(
-    "logaddexp", logaddexp_p, "Return `log(exp(x1) + exp(x2))`, without overflow.", inexact_dtype, _complex_logaddexp
+    "logaddexp",
+    logaddexp_p,
+    "Return `log(exp(x1) + exp(x2))`, without overflow.",
+    inexact_dtype,
+    _complex_logaddexp,
 )
 
 
@@ -97,14 +102,19 @@ def hypot(x1: ArrayLike, x2: ArrayLike, /) -> Array:
 
 def sinc(x: ArrayLike, /) -> Array:
     """Return `sin(pi * x) / (pi * x)`, which is 1 at zero."""
-    turn = as_inexact("sinc", x) * math.pi
+    x = as_inexact("sinc", x)
+    if x.dtype in dtypes.HALF:
+        return convert(sinc(convert(x, dtypes.FLOAT32)), x.dtype)
     # Near zero the quotient's derivatives cancel, so Taylor's series takes over. Its tenth term is 8e-18.
-    near = abs(turn) < 1
-    square, far = select(near, turn, 0) ** 2, select(near, 1, turn)
+    near, infinite = abs(x) < 1 / math.pi, abs(x) == math.inf
+    square, far = (select(near, x, 0) * math.pi) ** 2, select(near | infinite, 1, x)
     series: Any = 0
-    for term in reversed(range(10 if dtypes.real_dtype(turn.dtype) is dtypes.FLOAT64 else 6)):
+    for term in reversed(range(10 if dtypes.real_dtype(x.dtype) is dtypes.FLOAT64 else 6)):
         series = series * square + (-1) ** term / math.factorial(2 * term + 1)
-    return select(near, series, sin(far) / far)
+    # Taking whole turns off before multiplying by pi is exact, and makes the zeros exact.
+    whole = round_p.apply(far.real, rounding_method=1)
+    sine = sin((far - convert(whole, x.dtype, x.weak_type)) * math.pi)
+    return select(near, series, select(arithmetic.floor(whole / 2) == whole / 2, sine, -sine) / math.pi / far)
 
 
 def deg2rad(x: ArrayLike, /) -> Array:
@@ -120,5 +130,5 @@ def rad2deg(x: ArrayLike, /) -> Array:
 def angle(z: ArrayLike, deg: bool = False) -> Array:
     """Return the argument of complex numbers, in radians unless `deg`."""
     z = as_inexact("angle", z)
-    radians = arctan2(arithmetic.imag(z), arithmetic.real(z))
+    radians = arctan2(z.imag, z.real)
     return rad2deg(radians) if deg else radians

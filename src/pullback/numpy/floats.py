@@ -3,8 +3,6 @@
 from math import inf
 from typing import Any
 
-import ml_dtypes
-
 from pullback.core import dtypes
 from pullback.core.dtypes import DType, inexact_dtype
 from pullback.core.values import Array, ArrayLike
@@ -12,9 +10,11 @@ from pullback.numpy import arithmetic
 from pullback.numpy.arguments import reject_out, static_integer
 from pullback.numpy.arithmetic import require_real
 from pullback.numpy.conversion import cast
+from pullback.numpy.dtype_queries import finfo
 from pullback.numpy.lifting import binary
 from pullback.numpy.predicates import isfinite, isnan, signbit
 from pullback.numpy.promotion import as_inexact, as_operand, promote, promote_inexact, promote_ranks
+from pullback.numpy.replay import replayed
 from pullback.numpy.selection import choose_where, clip
 from pullback.primitives.arithmetic import complex_p, round_p
 from pullback.primitives.elementary import nextafter_p
@@ -22,8 +22,8 @@ from pullback.primitives.elementwise import bitcast, convert, select
 from pullback.primitives.structure import full
 
 __all__ = [
-    "copysign", "fabs", "fmax", "fmin", "frexp", "heaviside", "ldexp", "modf", "nan_to_num", "nextafter", "rint",
-    "round", "spacing", "trunc",
+    "copysign", "fabs", "fmax", "fmin", "frexp", "heaviside", "ldexp", "modf", "nan_to_num", "nextafter",
+    "rint", "round", "spacing", "trunc",
 ]  # fmt: skip
 
 nextafter = binary("nextafter", nextafter_p, "Return the float next to `x1` towards `x2`.", inexact_dtype)
@@ -35,12 +35,15 @@ def _as_float(name: str, x: Any) -> Array:
 
 def rint(x: ArrayLike, /) -> Array:
     """Round to the nearest whole number, and ties to the even one. Integers become floats."""
-    x = as_inexact("rint", x)
+    x = as_operand("rint", x)
+    if x.dtype not in dtypes.INEXACT:
+        return convert(x, dtypes.default_float())
     if x.dtype in dtypes.COMPLEX:
         return complex_p.apply(rint(x.real), rint(x.imag))
     return round_p.apply(x, rounding_method=1)
 
 
+@replayed
 def round(a: ArrayLike, decimals: int = 0, out: None = None) -> Array:
     """Round to a number of decimal places, and ties to even."""
     reject_out("round", out)
@@ -111,6 +114,7 @@ def fmin(x1: ArrayLike, x2: ArrayLike) -> Array:
     return select((x < y) | isnan(y), x, y)
 
 
+@replayed
 def nan_to_num(
     x: ArrayLike,
     copy: bool = True,
@@ -124,35 +128,44 @@ def nan_to_num(
         return complex_p.apply(*[nan_to_num(part, copy, nan, posinf, neginf) for part in (x.real, x.imag)])
     if x.dtype not in dtypes.FLOATING:
         return x
-    result, largest = x, float(ml_dtypes.finfo(x.dtype).max)
-    for found, given, default in (isnan(x), nan, 0), (x == inf, posinf, largest), (x == -inf, neginf, -largest):
+    result, largest = x, float(finfo(x.dtype).max)
+    for found, given, default in (
+        (isnan(x), nan, 0),
+        (x == inf, posinf, largest),
+        (x == -inf, neginf, -largest),
+    ):
         replacement = cast("nan_to_num", default if given is None else given, x.dtype)
         result = choose_where("nan_to_num", found, replacement, result)
     return result
 
 
 def spacing(x: ArrayLike, /) -> Array:
-    """Return the step from `x` to the next float away from zero."""
-    x = _as_float("spacing", x)
-    return nextafter(x, select(x < 0, -inf, full(x.aval.update(()), inf))) - x
+    """Return the step from `x` to the next float away from zero, or as in NumPy, upwards for float16."""
+    x = as_inexact("spacing", x)
+    if x.dtype in dtypes.COMPLEX:
+        raise ValueError("spacing is not defined for complex values. Pass one part.")
+    upwards = full(x.aval.update((), weak_type=False), inf)
+    return nextafter(x, upwards if x.dtype is dtypes.FLOAT16 else select(x < 0, -inf, upwards)) - x
 
 
 def _power_of_two(exponent: Array, dtype: DType) -> Array:
     """Return `2 ** exponent`, which must be a normal number."""
-    info = ml_dtypes.finfo(dtype)
+    info = finfo(dtype)
     return bitcast((convert(exponent, dtypes.signed_dtype(dtype)) + (info.maxexp - 1)) << info.nmant, dtype)
 
 
 def _scaled(x: Array, exponent: Array) -> Array:
     if x.dtype in dtypes.HALF:
-        return convert(_scaled(convert(x, dtypes.FLOAT32), exponent), x.dtype, x.weak_type)
-    info, result = ml_dtypes.finfo(x.dtype), x
+        return convert(_scaled(convert(x, dtypes.FLOAT32), exponent), x.dtype)
+    info, result = finfo(x.dtype), x
     least, greatest = int(info.minexp), int(info.maxexp) - 1
     # Three factors reach from any float to any other. A step down stops short, so that only the last rounds.
     for _ in range(2):
-        step = select(exponent < least, least + info.nmant + 1, select(exponent > greatest, greatest, exponent * 0))
+        step = select(
+            exponent < least, least + info.nmant + 1, select(exponent > greatest, greatest, exponent * 0)
+        )
         result, exponent = result * _power_of_two(step, x.dtype), exponent - step
-    return convert(result * _power_of_two(clip(exponent, least, greatest), x.dtype), x.dtype, x.weak_type)
+    return result * _power_of_two(clip(exponent, least, greatest), x.dtype)
 
 
 def ldexp(x1: ArrayLike, x2: ArrayLike, /) -> Array:
@@ -169,7 +182,7 @@ def frexp(x: ArrayLike, /) -> tuple[Array, Array]:
     """Return mantissas with a magnitude in [0.5, 1), and the powers of two that go with them."""
     x = _as_float("frexp", x)
     wide = convert(x, dtypes.FLOAT32 if x.dtype in dtypes.HALF else x.dtype)
-    info = ml_dtypes.finfo(wide.dtype)
+    info = finfo(wide.dtype)
     subnormal = abs(wide) < float(info.tiny)
     normal = abs(select(subnormal, wide * 2.0**info.nmant, wide))
     field = convert(bitcast(normal, dtypes.signed_dtype(wide.dtype)) >> info.nmant, dtypes.INT32)

@@ -15,25 +15,33 @@ from pullback.primitives.structure import broadcast_in_dim, reshape
 __all__ = ["c_", "meshgrid", "mgrid", "ogrid", "r_"]
 
 
-def meshgrid(*xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
-    """Spread each vector of coordinates along an axis of its own. With "xy", the first two axes are exchanged."""
+def meshgrid(
+    *xi: ArrayLike, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> tuple[Array, ...]:
+    """Spread each vector of coordinates along an axis of its own. "xy" exchanges the first two axes."""
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: indexing must be 'xy' or 'ij', got {indexing!r}.")
     vectors = [as_operand("meshgrid", x, at) for at, x in enumerate(xi)]
     if any(x.ndim != 1 for x in vectors):
-        raise ValueError(f"meshgrid: arguments must be 1D, got shapes {[x.shape for x in vectors]}. Ravel them.")
+        raise ValueError(
+            f"meshgrid: arguments must be 1D, got shapes {[x.shape for x in vectors]}. Ravel them."
+        )
     axes = list(range(len(vectors)))
     if indexing == "xy":
         axes[:2] = axes[1::-1]
     return tuple(
-        broadcast_in_dim(x, [1 if sparse and other != at else len(vectors[other]) for other in axes], [axes[at]])
+        broadcast_in_dim(
+            x, [1 if sparse and other != at else len(vectors[other]) for other in axes], [axes[at]]
+        )
         for at, x in enumerate(vectors)
     )
 
 
 def _points(name: str, span: slice) -> Array:
     """Return a slice's numbers. An imaginary step gives their count instead, and includes the end."""
-    start, stop, step = (concrete_or_error(None, x, f"a slice in jnp.{name}") for x in (span.start, span.stop, span.step))
+    start, stop, step = (
+        concrete_or_error(None, x, f"a slice in jnp.{name}") for x in (span.start, span.stop, span.step)
+    )
     start = 0 if start is None else start
     if isinstance(step, complex) or getattr(step, "dtype", None) in dtypes.COMPLEX:
         return ranges.linspace(start, stop, int(abs(step)))  # type: ignore[no-any-return]
@@ -92,7 +100,9 @@ class _Concatenator:
     def _options(self, directive: str | None) -> list[int]:
         words = [] if directive is None or directive in ("r", "c") else directive.split(",")
         if len(words) > 3 or not all(word.strip().removeprefix("-").isdigit() for word in words):
-            raise ValueError(f"jnp.{self._name}: could not understand directive {directive!r}. Write 'axis,ndmin'.")
+            raise ValueError(
+                f"jnp.{self._name}: could not understand directive {directive!r}. Write 'axis,ndmin'."
+            )
         return [*map(int, words), *self._defaults[len(words) :]]
 
 

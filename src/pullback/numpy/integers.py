@@ -21,7 +21,9 @@ __all__ = ["gcd", "lcm", "packbits", "unpackbits"]
 def _integers(name: str, x1: Any, x2: Any) -> tuple[Array, ...]:
     x, y = promote_dtypes(name, x1, x2)
     if x.dtype not in dtypes.INTEGER:
-        raise ValueError(f"Arguments to jax.numpy.{name} must be integers, got {x.dtype}. Convert them with astype.")
+        raise ValueError(
+            f"Arguments to jax.numpy.{name} must be integers, got {x.dtype}. Convert them with astype."
+        )
     weak = x.weak_type and y.weak_type
     return shapes.broadcast_arrays(convert(x, x.dtype, weak), convert(y, x.dtype, weak))
 
@@ -71,11 +73,15 @@ def packbits(a: ArrayLike, axis: int | None = None, bitorder: str = "big") -> Ar
     return moveaxis(reductions.sum(octets, -1, dtypes.UINT8), bits.ndim - 1, axis)
 
 
-def unpackbits(a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big") -> Array:
+def unpackbits(
+    a: ArrayLike, axis: int | None = None, count: int | None = None, bitorder: str = "big"
+) -> Array:
     """Undo `packbits`. `count` is the number of bits to keep, or if negative, to drop."""
     x = as_operand("unpackbits", a)
     if x.dtype is not dtypes.UINT8:
-        raise TypeError(f"unpackbits needs an array of uint8, got {x.aval}. Use x.view('uint8') for its bytes.")
+        raise TypeError(
+            f"unpackbits needs an array of uint8, got {x.aval}. Use x.view('uint8') for its bytes."
+        )
     x, axis, places = _along_last_axis("unpackbits", x, axis, bitorder)
     length = 8 * x.shape[-1]
     bits = reshape((reshape(x, (*x.shape, 1)) >> places) & 1, (*x.shape[:-1], length))

@@ -29,7 +29,7 @@ def fromstring(string: str, dtype: Any = float, count: int = -1, *, sep: str) ->
 
 def _impure(name: str) -> NotImplementedError:
     return NotImplementedError(
-        f"jnp.{name} is not implemented, as under jit it would read only once. Use jnp.asarray(np.{name}(...))."
+        f"jnp.{name} is not implemented: under jit it would read only once. Use jnp.asarray(np.{name}(...))."
     )
 
 
@@ -68,13 +68,17 @@ def _as_reals(x: Array) -> Array:
 def view(self: Array, dtype: Any = None, type: None = None) -> Array:
     """Return the same bytes as another dtype. One of another width changes the length of the last axis."""
     if type is not None:
-        raise NotImplementedError("view: the `type` argument is not supported. Convert with np.asarray first.")
+        raise NotImplementedError(
+            "view: the `type` argument is not supported. Convert with np.asarray first."
+        )
     dtype = self.dtype if dtype is None else dtypes.requested_dtype(dtype, "view")
     if dtype is self.dtype:
         return self
     length, excess = divmod((self.shape or (1,))[-1] * self.dtype.itemsize, dtype.itemsize)
     if excess or (not self.shape and length != 1):
-        raise ValueError(f"view: the bytes along the last axis of {self.aval} do not divide into {dtype}. Reshape it.")
+        raise ValueError(
+            f"view: the bytes along the last axis of {self.aval} do not divide into {dtype}. Reshape it."
+        )
     shape, x = (*self.shape[:-1], length)[: self.ndim], _as_reals(self)
     target = dtypes.UINT8 if dtype is dtypes.BOOL else dtypes.real_dtype(dtype)
     if (group := target.itemsize // x.dtype.itemsize) > 1:

@@ -10,10 +10,9 @@ from pullback.core import dtypes
 from pullback.core.values import Array, ArrayLike, Value
 from pullback.numpy import shapes
 from pullback.numpy.arguments import as_axis, reject_out, static_integer, static_integers
-from pullback.numpy.conversion import cast
+from pullback.numpy.conversion import cast, stack_alike
 from pullback.numpy.promotion import as_operand, promote_dtypes
 from pullback.primitives import slicing, structure
-from pullback.primitives.base import inserted
 
 __all__ = [
     "append", "array_split", "block", "column_stack", "concat", "concatenate", "dsplit", "dstack", "hsplit",
@@ -78,9 +77,7 @@ def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Ar
     if any(x.shape != shape for x in parts):
         found = ", ".join(map(str, dict.fromkeys(x.shape for x in parts)))
         raise ValueError(f"stack: All input arrays must have the same shape, got {found}.")
-    axis = as_axis("stack", axis, len(shape) + 1)
-    shape = inserted(shape, axis, 1)
-    return slicing.concatenate([structure.reshape(x, shape) for x in parts], axis)
+    return stack_alike(as_axis("stack", axis, len(shape) + 1), *parts)
 
 
 def vstack(tup: Any, dtype: Any = None) -> Array:

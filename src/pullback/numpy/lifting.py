@@ -8,6 +8,7 @@ from pullback.core.dtypes import DType
 from pullback.core.tracing import ambient
 from pullback.core.values import Array, Value
 from pullback.numpy.promotion import Widening, literal, promote
+from pullback.numpy.replay import replayed
 from pullback.primitives.elementwise import Elementwise
 
 Unary = Callable[[Any], Array]
@@ -19,7 +20,7 @@ _NUMBERS = frozenset(dtypes.PYTHON_SCALARS)
 def named(function: Any, name: str, doc: str) -> Any:
     """Give a generated function its public name and docstring."""
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = doc
+    function.__doc__, function.__module__ = doc, "pullback.numpy"  # Where pickle looks the name up.
     return function
 
 
@@ -44,7 +45,7 @@ def unary(
 
 
 class Shortcut(NamedTuple):
-    """A primitive that is the whole of a binary function when both operands have one of the dtypes `direct`."""
+    """A primitive that is all of a binary function when both operands have one of the dtypes `direct`."""
 
     primitive: Elementwise
     direct: frozenset[DType]
@@ -94,6 +95,7 @@ def binary(
     """Like `unary`, for two operands, which are promoted and broadcast."""
     direct = _unchanged_by(widen, primitive)
 
+    @replayed
     def general(x: Any, y: Any) -> Array:
         x, y = promote(name, x, y, widen=widen)
         return primitive.apply(x, y) if otherwise is None or x.dtype in direct else otherwise(x, y)

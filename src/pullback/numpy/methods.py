@@ -94,6 +94,13 @@ class _ConcreteMethods:
     def copy_to_host_async(self) -> None:
         """Do nothing: the contents are on the host already."""
 
+    def is_deleted(self) -> bool:
+        """Tell that the contents are there, as they are for as long as the array is, even once donated."""
+        return False
+
+    def delete(self) -> None:
+        """Do nothing: the memory is freed with the last reference to the array."""
+
     def on_device_size_in_bytes(self: Any) -> Any:
         """Return the size of the contents."""
         return self.nbytes

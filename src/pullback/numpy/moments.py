@@ -12,6 +12,7 @@ from pullback.numpy.arguments import Axes, as_axes, reject_out
 from pullback.numpy.conversion import cast
 from pullback.numpy.promotion import as_operand, promote_dtypes
 from pullback.numpy.reductions import as_mask, kept_shape
+from pullback.numpy.replay import replayed
 from pullback.primitives.arithmetic import square_p
 from pullback.primitives.elementary import sqrt_p
 from pullback.primitives.elementwise import convert, select
@@ -35,6 +36,7 @@ def _masked_sum(x: Array, axes: Shape, mask: Array | None) -> Array:
     return reduce_sum(x if mask is None else select(mask, x, 0), axes)
 
 
+@replayed
 def mean(
     a: ArrayLike,
     axis: Axes = None,
@@ -113,6 +115,7 @@ def squared_magnitude(x: Array) -> Array:
     return square_p.apply(x)
 
 
+@replayed
 def var(
     a: ArrayLike,
     axis: Axes = None,
@@ -130,6 +133,7 @@ def var(
     return spread("var", a, axis, dtype, ddof, keepdims, where, mean, correction)
 
 
+@replayed
 def std(
     a: ArrayLike,
     axis: Axes = None,

@@ -78,7 +78,9 @@ def _extreme(reduction: Any, identity: float) -> Any:
 
 
 def _position(extreme: Any, name: str) -> Any:
-    def function(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
+    def function(
+        a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None
+    ) -> Array:
         reject_out(name, out)
         x = as_operand(name, a)
         # Searching for the value, rather than with NaN replaced, cannot mistake a NaN for an infinity.
@@ -104,7 +106,9 @@ def _spread(name: str) -> Any:
     ) -> Array:
         reject_out(name, out)
         x = as_operand(name, a)
-        return moments.spread(name, x, axis, dtype, ddof, keepdims, _counted(name, x, where), mean, correction)
+        return moments.spread(
+            name, x, axis, dtype, ddof, keepdims, _counted(name, x, where), mean, correction
+        )
 
     return named(function, name, f"Like `{name[3:]}`, of the elements that are not NaN.")
 

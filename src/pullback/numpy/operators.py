@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pullback.core.values import Value, is_array_like
 from pullback.numpy import arithmetic, bitwise, comparisons, products
 from pullback.numpy.lifting import shortcuts
 
 _Operator = Callable[[Any, Any], Any]
+_PLAIN = frozenset({int, float, np.ndarray})
 
 # The stem of the special method's name, and the function behind it.
 _REFLECTED: dict[str, _Operator] = {
@@ -45,7 +48,7 @@ _UNARY = {
 def _operator(function: _Operator) -> _Operator:
     def general(x: Any, y: Any) -> Any:
         other = y if isinstance(x, Value) else x
-        if isinstance(other, Value) or is_array_like(other):
+        if isinstance(other, Value) or type(other) in _PLAIN or is_array_like(other):
             return function(x, y)
         # Left to Python, `x * [1]` would repeat the list and `x == [1]` would be False.
         if type(other) in (list, tuple, set, dict):

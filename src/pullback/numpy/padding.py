@@ -1,4 +1,4 @@
-"""`pad`, whose modes are all made of slices and concatenations."""
+"""Adding to the ends of axes, in modes that are all made of slices and concatenations, and trimming them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,19 +7,21 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.tracing import concrete_or_error
 from pullback.core.values import Array, ArrayLike, Value
 from pullback.numpy import moments, ranges, reductions, shapes
-from pullback.numpy.arguments import as_axis, static_integer
+from pullback.numpy.arguments import Axes, as_axes, as_axis, static_integer
 from pullback.numpy.conversion import cast
 from pullback.numpy.promotion import as_operand
 from pullback.numpy.vectorization import apply_along_axis
 from pullback.primitives import slicing
 from pullback.primitives.arithmetic import round_p
+from pullback.primitives.base import without
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import concatenate, slice_in_dim
 from pullback.primitives.structure import broadcast_to, rev
 
-__all__ = ["pad"]
+__all__ = ["pad", "trim_zeros"]
 
 # For the start and the end of an axis.
 _Pair = tuple[Any, Any]
@@ -185,7 +187,7 @@ def pad(
 ) -> Array:
     """Extend an array at both ends of its axes, in any of NumPy's modes.
 
-    A function as `mode` gets each zero-padded vector, its two widths, the axis and `kwargs`; it returns the vector.
+    A function as `mode` maps each zero-padded vector, its widths, the axis and `kwargs` to the result.
     """
     x = as_operand("pad", array)
     widths = _widths(pad_width, x.ndim)
@@ -212,4 +214,17 @@ def pad(
         x = concatenate(
             [part for part in _MODES[mode][0](x, axis, before, after, **options) if part.shape[axis]], axis
         )
+    return x
+
+
+def trim_zeros(filt: ArrayLike, trim: str = "fb", axis: Axes = None) -> Array:
+    """Cut layers of zeros off the front ("f") and the back ("b") of axes. The array cannot be traced."""
+    x, ends = as_operand("trim_zeros", filt), set(trim.lower())
+    if not ends or not ends <= set("fb"):
+        raise ValueError(f"trim_zeros: trim must be 'f', 'b' or 'fb', got {trim!r}.")
+    nonzero = concrete_or_error(np.asarray, x, "jnp.trim_zeros") != 0
+    for at in as_axes("trim_zeros", axis, x.ndim):
+        found = np.flatnonzero(nonzero.any(without(range(x.ndim), [at]))).tolist()
+        start = found[0] if found and "f" in ends else 0
+        x = slice_in_dim(x, start, 0 if not found else found[-1] + 1 if "b" in ends else x.shape[at], at)
     return x

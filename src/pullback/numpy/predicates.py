@@ -9,13 +9,14 @@ from pullback.numpy import arithmetic, reductions
 from pullback.numpy.arguments import reject_out
 from pullback.numpy.conversion import asarray
 from pullback.numpy.promotion import as_operand, broadcast_shapes, promote, promote_inexact
+from pullback.numpy.replay import replayed
 from pullback.primitives.arithmetic import is_finite_p
 from pullback.primitives.elementwise import bitcast
 from pullback.primitives.structure import full
 
 __all__ = [
-    "allclose", "array_equal", "array_equiv", "isclose", "iscomplex", "isfinite", "isinf", "isnan", "isneginf",
-    "isposinf", "isreal", "signbit",
+    "allclose", "array_equal", "array_equiv", "isclose", "iscomplex", "isfinite", "isinf", "isnan",
+    "isneginf", "isposinf", "isreal", "signbit",
 ]  # fmt: skip
 
 
@@ -50,7 +51,7 @@ def _is_exactly(name: str, x: Any, infinity: float, out: None) -> Array:
     x = as_operand(name, x)
     if x.dtype in dtypes.COMPLEX:
         raise ValueError(f"{name}: complex infinities have no sign. Use jnp.isinf, or test one part.")
-    return x == infinity if x.dtype in dtypes.FLOATING else _everywhere(x, False)  # type: ignore[no-any-return]
+    return x == infinity if x.dtype in dtypes.FLOATING else _everywhere(x, False)
 
 
 def isposinf(x: ArrayLike, /, out: None = None) -> Array:
@@ -84,6 +85,7 @@ def isreal(x: ArrayLike) -> Array:
     return arithmetic.imag(x) == 0 if x.dtype in dtypes.COMPLEX else _everywhere(x, True)
 
 
+@replayed
 def isclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:
@@ -96,6 +98,7 @@ def isclose(
     return close | (isnan(x) & isnan(y)) if equal_nan else close
 
 
+@replayed
 def allclose(
     a: ArrayLike, b: ArrayLike, rtol: ArrayLike = 1e-05, atol: ArrayLike = 1e-08, equal_nan: bool = False
 ) -> Array:

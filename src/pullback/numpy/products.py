@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pullback.core import dtypes
 from pullback.core.types import Shape
 from pullback.core.values import Array, ArrayLike, Value
 from pullback.lax.products import PrecisionLike, product_params
 from pullback.numpy import arithmetic, joining, shapes
-from pullback.numpy.arguments import as_axes, as_axis, reject_out, static_integer
-from pullback.numpy.promotion import as_operand, broadcast_shapes, promote_dtypes
+from pullback.numpy.arguments import as_axes, reject_out, static_integer
+from pullback.numpy.promotion import broadcast_shapes, promote_dtypes
+from pullback.numpy.replay import replayed
 from pullback.primitives.dot import dot_general_p
 from pullback.primitives.elementwise import convert
-from pullback.primitives.slicing import pad
 from pullback.primitives.structure import broadcast_to, full, reshape, transpose
 
 __all__ = [
@@ -36,10 +37,13 @@ def contract(
             x, y, dimension_numbers=numbers, precision=None, preferred_element_type=x.aval.dtype
         )
     params = product_params(name, precision, x.dtype if dtype is None else dtype)
+    if x.dtype in dtypes.INEXACT and params["preferred_element_type"] not in dtypes.INEXACT:
+        return convert(contract(name, x, y, numbers, precision), params["preferred_element_type"])
     product = dot_general_p.apply(x, y, dimension_numbers=numbers, **params)
     return product if dtype is None else convert(product, product.dtype)
 
 
+@replayed
 def dot(
     a: ArrayLike,
     b: ArrayLike,
@@ -56,7 +60,7 @@ def dot(
 
 
 def _stacked_product(name: str, x: Array, y: Array, precision: PrecisionLike, dtype: Any) -> Array:
-    """Multiply stacks of matrices. A stack's axis that only one side has is a free axis, and is not copied."""
+    """Multiply stacks of matrices. An axis that only one stack has is a free one, and is not copied."""
     x_stack, y_stack = x.shape[:-2], y.shape[:-2]
     rank = len(broadcast_shapes(x_stack, y_stack))
     x_sizes, y_sizes = ((1,) * (rank - len(stack)) + stack for stack in (x_stack, y_stack))
@@ -72,6 +76,7 @@ def _stacked_product(name: str, x: Array, y: Array, precision: PrecisionLike, dt
     return transpose(product, [axes.index(at) for at in range(rank + 2)])
 
 
+@replayed
 def matmul(
     a: ArrayLike,
     b: ArrayLike,
@@ -119,6 +124,7 @@ def vecmat(x1: ArrayLike, x2: ArrayLike, /) -> Array:
     return shapes.squeeze(matmul(shapes.expand_dims(arithmetic.conjugate(vector), -2), matrix), -2)
 
 
+@replayed
 def vdot(
     a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: Any = None
 ) -> Array:
@@ -150,6 +156,7 @@ def vecdot(
     return contract("vecdot", x, y, ((summed, summed), (batch, batch)), precision, preferred_element_type)
 
 
+@replayed
 def inner(
     a: ArrayLike, b: ArrayLike, *, precision: PrecisionLike = None, preferred_element_type: Any = None
 ) -> Array:
@@ -159,6 +166,7 @@ def inner(
     return contract("inner", x, y, (summed, _NO_AXES), precision, preferred_element_type)
 
 
+@replayed
 def tensordot(
     a: ArrayLike,
     b: ArrayLike,
@@ -181,6 +189,7 @@ def tensordot(
     return contract("tensordot", x, y, (tuple(summed), _NO_AXES), precision, preferred_element_type)
 
 
+@replayed
 def outer(a: ArrayLike, b: ArrayLike, out: None = None) -> Array:
     """Return the matrix of products of the elements of two flattened arrays."""
     reject_out("outer", out)
@@ -198,6 +207,7 @@ def kron(a: ArrayLike, b: ArrayLike) -> Array:
     return reshape(x * y, [blocks * length for blocks, length in zip(outer_sizes, inner_sizes)])
 
 
+@replayed
 def cross(
     a: ArrayLike, b: ArrayLike, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
 ) -> Array:

@@ -10,8 +10,9 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.dtypes import DType
-from pullback.core.types import Shape, ShapedArray
-from pullback.core.types import Shape, broadcast_shapes as broadcast_shapes
+from pullback.core.errors import TypePromotionError
+from pullback.core.types import Shape, ShapedArray, array_type
+from pullback.core.types import broadcast_shapes as broadcast_shapes
 from pullback.core.values import Array, Value, as_array, constant, is_array_like, typeof
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import reshape
@@ -19,11 +20,15 @@ from pullback.primitives.structure import reshape
 # Maps the dtype that the arguments promote to onto the one that a function computes in.
 Widening = Callable[[DType], DType]
 
+_NEVER_NARROWED = dtypes.ANY - {dtypes.INT64, dtypes.UINT64, dtypes.FLOAT64, dtypes.COMPLEX128}
+
 
 def as_operand(name: str, x: Any, position: int = 0) -> Array:
-    """Return an argument of the function `name` as an array. Lists are refused, as converting them is slow."""
+    """Return an argument of the function `name` as an array. Lists are refused: converting them is slow."""
     if isinstance(x, Value):
         return x  # type: ignore[return-value]
+    if (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype in _NEVER_NARROWED:
+        return Array(array_type(x.shape, x.dtype), np.array(x, order="C"))
     if not is_array_like(x):
         raise TypeError(
             f"{name} requires ndarray or scalar arguments, got {type(x)} at position {position}. "
@@ -109,7 +114,15 @@ def _operands(name: str, args: Sequence[Any]) -> list[Any]:
 def promote_dtypes(name: str, *args: Any, widen: Widening | None = None) -> list[Array]:
     """Return the arguments as arrays of their least common dtype, passed through `widen`."""
     operands = _operands(name, args)
-    dtype, weak = _common_type(settings.trace_key, widen, *map(typeof, operands))
+    try:
+        dtype, weak = _common_type(settings.trace_key, widen, *map(typeof, operands))
+    except TypePromotionError:
+        if dtypes.KEY not in (found := [typeof(x).dtype for x in operands]):
+            raise
+        raise TypeError(
+            f"{name} does not accept dtypes {', '.join(map(str, found))}. "
+            "Derive keys with jax.random.fold_in or split, or take their bits with jax.random.key_data."
+        ) from None
     return [_as_type(x, dtype, weak) for x in operands]
 
 

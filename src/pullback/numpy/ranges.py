@@ -13,6 +13,7 @@ from pullback.numpy import arithmetic, elementary
 from pullback.numpy.arguments import as_axis, static_integer
 from pullback.numpy.conversion import cast
 from pullback.numpy.promotion import broadcast_shapes, common_type
+from pullback.numpy.replay import replayed
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.structure import broadcast_to, full, iota, moveaxis, reshape
 
@@ -28,6 +29,7 @@ def _bound(parameter: str, value: Any) -> Any:
     return known.item()
 
 
+@replayed
 def arange(
     start: Any,
     stop: Any = None,
@@ -51,7 +53,7 @@ def arange(
         raise ZeroDivisionError("arange: step must not be zero.")
     whole = all(type(x) in (int, Dimension) for x in (first, last, stride))
     if not whole or not (dtype in dtypes.INTEGER or (first, stride) == (0, 1)) or dtype is dtypes.BOOL:
-        return constant(np.arange(first, last, stride, dtype), dtype)
+        return constant(np.arange(first, last, stride, dtype=dtype), dtype)
     counts = iota(dtype, (max(last - first if stride == 1 else -((first - last) // stride), 0),), 0)
     counts = counts if stride == 1 else counts * cast("arange", stride, dtype)
     return counts if first == 0 else counts + cast("arange", first, dtype)
@@ -85,6 +87,7 @@ def _placed(name: str, points: Array, axis: int, dtype: DType) -> Array:
     return cast(name, moveaxis(points, 0, as_axis(name, axis, points.ndim)), dtype)
 
 
+@replayed
 def linspace(
     start: ArrayLike,
     stop: ArrayLike,

@@ -11,6 +11,7 @@ from pullback.numpy.arguments import Axes, as_axes, as_axis, reject_out
 from pullback.numpy.bitwise import as_truth
 from pullback.numpy.conversion import cast
 from pullback.numpy.promotion import as_operand
+from pullback.numpy.replay import replayed
 from pullback.numpy.shapes import stretched
 from pullback.primitives import reductions as primitives
 from pullback.primitives.base import without
@@ -19,7 +20,7 @@ from pullback.primitives.structure import Reduction, full, reduce_sum_p, reshape
 
 __all__ = ["all", "any", "argmax", "argmin", "count_nonzero", "max", "min", "minmax", "prod", "ptp", "sum"]
 
-# Where the default integer is 32 bits wide, these are summed as they are; the others are always.
+# The dtypes that a sum never widens.
 _KEPT_IN_SUMS = dtypes.INEXACT | {dtypes.INT64, dtypes.UINT64}
 
 
@@ -32,9 +33,7 @@ def as_mask(name: str, where: Any, shape: Shape) -> Array:
     """Return the `where` argument of a reduction, broadcast to the operand's shape."""
     mask = as_operand(name, where)
     if mask.dtype is not dtypes.BOOL:
-        raise ValueError(
-            f"jnp.{name}: where must be None or a boolean array, got {mask.aval}. Compare it with 0."
-        )
+        raise ValueError(f"jnp.{name}: where must be a boolean array, got {mask.aval}. Compare it with 0.")
     return stretched(name, mask, shape)
 
 
@@ -47,7 +46,7 @@ def reduce_axes(
     where: Any = None,
     identity: Any = None,
 ) -> Array:
-    """Apply a reduction to the elements that `where` selects. `identity` is a number that changes no result."""
+    """Apply a reduction to the elements that `where` selects. `identity` stands in for the others."""
     aval = x.aval
     axes = as_axes(name, axis, aval.ndim)
     if where is not None:
@@ -103,6 +102,7 @@ def _total(
     return convert(result, dtype)
 
 
+@replayed
 def sum(
     a: ArrayLike,
     axis: Axes = None,
@@ -120,6 +120,7 @@ def sum(
     return _total("sum", a, axis, dtype, keepdims, initial, where, promote_integers)
 
 
+@replayed
 def prod(
     a: ArrayLike,
     axis: Axes = None,
@@ -148,6 +149,7 @@ def _extreme(name: str, a: Any, axis: Axes, keepdims: bool, initial: Any, where:
     return (arithmetic.maximum if is_max else arithmetic.minimum)(_initial(name, initial, x.dtype), result)
 
 
+@replayed
 def max(
     a: ArrayLike,
     axis: Axes = None,
@@ -163,6 +165,7 @@ def max(
     return _extreme("max", a, axis, keepdims, initial, where)
 
 
+@replayed
 def min(
     a: ArrayLike,
     axis: Axes = None,
@@ -197,6 +200,7 @@ def ptp(a: ArrayLike, axis: Axes = None, out: None = None, keepdims: bool = Fals
     return greatest - least
 
 
+@replayed
 def all(
     a: ArrayLike,
     axis: Axes = None,
@@ -210,6 +214,7 @@ def all(
     return reduce_axes("all", primitives.reduce_and_p, as_truth("all", a), axis, keepdims, where, True)
 
 
+@replayed
 def any(
     a: ArrayLike,
     axis: Axes = None,
@@ -238,12 +243,14 @@ def _position(primitive: primitives.ArgExtreme, a: Any, axis: int | None, keepdi
     return reshape(found, (1,) * x.ndim if axis is None else kept_shape(x.shape, axes))
 
 
+@replayed
 def argmax(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
     """Return the first position of the greatest element, along an axis or in the flattened array."""
     reject_out("argmax", out)
     return _position(primitives.argmax_p, a, axis, keepdims)
 
 
+@replayed
 def argmin(a: ArrayLike, axis: int | None = None, out: None = None, keepdims: bool | None = None) -> Array:
     """Return the first position of the least element, along an axis or in the flattened array."""
     reject_out("argmin", out)

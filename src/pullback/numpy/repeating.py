@@ -16,6 +16,7 @@ from pullback.numpy.arguments import Axes, as_axis, static_integer, static_integ
 from pullback.numpy.conversion import asarray
 from pullback.numpy.cumulative import cumsum
 from pullback.numpy.promotion import as_operand
+from pullback.numpy.replay import replayed
 from pullback.primitives.base import inserted
 from pullback.primitives.dynamic_slicing import ORIGIN, dynamic_slice
 from pullback.primitives.elementwise import convert
@@ -25,12 +26,15 @@ from pullback.primitives.structure import broadcast_in_dim, broadcast_to, full, 
 __all__ = ["repeat", "resize", "roll", "tile"]
 
 
+@replayed
 def tile(A: ArrayLike, reps: Any) -> Array:
     """Repeat the whole array a number of times along each of its last axes."""
     x, counts = as_operand("tile", A), static_integers("tile", "reps", reps)
     rank = max(x.ndim, len(counts))
     pairs = list(zip((1,) * (rank - len(counts)) + counts, (1,) * (rank - x.ndim) + x.shape))
-    copies = broadcast_in_dim(x, [size for pair in pairs for size in pair], range(2 * (rank - x.ndim) + 1, 2 * rank, 2))
+    copies = broadcast_in_dim(
+        x, [size for pair in pairs for size in pair], range(2 * (rank - x.ndim) + 1, 2 * rank, 2)
+    )
     return reshape(copies, [count * size for count, size in pairs])
 
 
@@ -68,7 +72,9 @@ def repeat(
     if type(repeats) not in (int, Dimension):
         given = repeats if isinstance(repeats, Value) else np.asarray(repeats)
         if (given.dtype in dtypes.INEXACT and given.size) or given.shape not in ((), (1,), (length,)):
-            raise ValueError(f"repeat: repeats must be one integer or {length}, got {given.dtype}{list(given.shape)}.")
+            raise ValueError(
+                f"repeat: repeats must be one integer or {length}, got {given.dtype}{list(given.shape)}."
+            )
     if total_repeat_length is not None:
         total = static_integer("repeat", "total_repeat_length", total_repeat_length)
         if total == 0 or length == 0:
@@ -82,7 +88,9 @@ def repeat(
         repeats = counts.item()
     if repeats < 0:
         raise ValueError(f"repeat: repeats must not be negative, got {repeats}.")
-    copies = broadcast_in_dim(x, inserted(x.shape, axis + 1, repeats), [at + (at > axis) for at in range(x.ndim)])
+    copies = broadcast_in_dim(
+        x, inserted(x.shape, axis + 1, repeats), [at + (at > axis) for at in range(x.ndim)]
+    )
     return reshape(copies, (*x.shape[:axis], length * repeats, *x.shape[axis + 1 :]))
 
 
@@ -92,15 +100,24 @@ def _rolled(x: Array, shift: Any, axis: int) -> Array:
         return x
     if is_concrete(shift) if isinstance(shift, Value) else True:
         cut = -static_integer("roll", "shift", shift) % length
-        return concatenate([slice_in_dim(x, cut, length, axis), slice_in_dim(x, 0, cut, axis)], axis) if cut else x
+        return (
+            concatenate([slice_in_dim(x, cut, length, axis), slice_in_dim(x, 0, cut, axis)], axis)
+            if cut
+            else x
+        )
     if shift.dtype not in dtypes.INTEGER:
         raise TypeError(f"roll: shift must be an integer, got {shift.aval}.")
-    start = length - convert((shift if shift.dtype.itemsize >= 4 else convert(shift, dtypes.INT32)) % length, dtypes.INT32)
-    return dynamic_slice(concatenate([x, x], axis), [start if at == axis else ORIGIN for at in range(x.ndim)], x.shape)
+    start = length - convert(
+        (shift if shift.dtype.itemsize >= 4 else convert(shift, dtypes.INT32)) % length, dtypes.INT32
+    )
+    return dynamic_slice(
+        concatenate([x, x], axis), [start if at == axis else ORIGIN for at in range(x.ndim)], x.shape
+    )
 
 
+@replayed
 def roll(a: ArrayLike, shift: ArrayLike | Sequence[int], axis: Axes = None) -> Array:
-    """Move elements along axes, or along the flattened array; those that fall off come in at the other end."""
+    """Move elements along axes, or along the flattened array; what falls off enters at the other end."""
     x = as_operand("roll", a)
     if axis is None:
         return reshape(roll(shapes.ravel(x), shift, 0), x.shape)

@@ -9,6 +9,7 @@ from pullback.numpy import arithmetic
 from pullback.numpy.bitwise import as_truth
 from pullback.numpy.conversion import cast
 from pullback.numpy.promotion import as_operand, broadcast_shapes, promote_dtypes
+from pullback.numpy.replay import replayed
 from pullback.primitives.elementwise import select_n_p, stop_gradient_p
 from pullback.primitives.structure import broadcast_to, reshape
 
@@ -29,6 +30,7 @@ def choose_where(name: str, condition: Any, x: Any, y: Any) -> Array:
     )
 
 
+@replayed
 def where(
     condition: ArrayLike, x: Any = None, y: Any = None, /, *, size: int | None = None, fill_value: Any = None
 ) -> Any:
@@ -36,12 +38,13 @@ def where(
     if x is None and y is None:
         return as_operand("where", condition).nonzero(size=size, fill_value=fill_value)
     if x is None or y is None:
-        raise ValueError("where: Either both or neither of the x and y arguments must be given.")
+        raise TypeError("where: Either both or neither of the x and y arguments must be given.")
     if size is not None or fill_value is not None:
         raise ValueError("where: size and fill_value are for the form with one argument. Leave them out.")
     return choose_where("where", condition, x, y)
 
 
+@replayed
 def clip(arr: ArrayLike, /, min: ArrayLike | None = None, max: ArrayLike | None = None) -> Array:
     """Limit values to a range. Where the bounds cross, `max` wins."""
     x = as_operand("clip", arr)
@@ -75,7 +78,7 @@ def piecewise(
     conditions = [broadcast_to(as_truth("piecewise", condition), x.shape) for condition in condlist]
     if len(funclist) - len(conditions) not in (0, 1):
         raise ValueError(
-            f"piecewise: {len(conditions)} conditions need as many functions or one more, got {len(funclist)}."
+            f"piecewise: {len(conditions)} conditions need as many pieces or one more, got {len(funclist)}."
         )
     result, unclaimed = cast("piecewise", 0, x.dtype), broadcast_to(as_truth("piecewise", True), x.shape)
     pieces = [
@@ -84,7 +87,7 @@ def piecewise(
     ]
     for condition, piece in pieces:
         claimed, unclaimed = condition & unclaimed, ~condition & unclaimed
-        # The inner selection keeps a function's NaN outside its piece out of the derivative.
+        # The inner selection keeps a NaN from outside the piece out of the derivative.
         value = (
             piece(choose_where("piecewise", claimed, x, stop_gradient_p.apply(x)), *args, **kw)
             if callable(piece)

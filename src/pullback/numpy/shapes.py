@@ -4,41 +4,38 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from pullback.core.types import Shape, as_shape
-from pullback.core.values import Array, ArrayLike, Value
+from pullback.core.values import Array, ArrayLike
 from pullback.numpy import promotion
 from pullback.numpy.arguments import Axes, as_axes, as_axis, new_shape, static_integer, static_integers
 from pullback.numpy.lifting import named
 from pullback.numpy.promotion import as_operand
+from pullback.numpy.replay import replayed
 from pullback.primitives import structure
 from pullback.primitives.base import without
 
 __all__ = [
     "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_arrays", "broadcast_shapes", "broadcast_to",
-    "expand_dims", "flip", "fliplr", "flipud", "matrix_transpose", "moveaxis", "ndim", "permute_dims", "ravel",
-    "reshape", "rollaxis", "rot90", "shape", "size", "squeeze", "swapaxes", "transpose",
+    "expand_dims", "flip", "fliplr", "flipud", "matrix_transpose", "moveaxis", "ndim", "permute_dims",
+    "ravel", "reshape", "rollaxis", "rot90", "shape", "size", "squeeze", "swapaxes", "transpose",
 ]  # fmt: skip
 
 
-def _shape_of(name: str, a: Any) -> Shape:
-    if isinstance(a, Value) or (hasattr(a, "shape") and not hasattr(a, "__jax_array__")):
-        return tuple(a.shape)
-    return () if isinstance(a, int | float | complex) else as_operand(name, a).shape
-
-
 def shape(a: Any) -> Shape:
-    """Return the shape of an array or a scalar."""
-    return _shape_of("shape", a)
+    """Return the shape of an array, a scalar or nested lists."""
+    return tuple(np.shape(a.__jax_array__() if hasattr(a, "__jax_array__") else a))
 
 
 def ndim(a: Any) -> int:
-    """Return the number of axes of an array or a scalar."""
-    return len(_shape_of("ndim", a))
+    """Return the number of axes."""
+    return len(shape(a))
 
 
 def size(a: Any, axis: Axes = None) -> int:
     """Return the number of elements, in all or along some axes."""
-    sizes = _shape_of("size", a)
+    sizes = shape(a)
     return prod(sizes[one] for one in as_axes("size", axis, len(sizes)))
 
 
@@ -54,6 +51,7 @@ def _completed(x: Array, sizes: Shape) -> Shape:
     return (*sizes[:position], x.size // others, *sizes[position + 1 :])
 
 
+@replayed
 def reshape(
     a: ArrayLike, shape: Any, order: str = "C", *, copy: bool | None = None, out_sharding: object = None
 ) -> Array:
@@ -75,6 +73,7 @@ def ravel(a: ArrayLike, order: str = "C", *, out_sharding: object = None) -> Arr
     return structure.reshape(x, (x.size,)) if order == "C" else reshape(x, (x.size,), order)
 
 
+@replayed
 def transpose(a: ArrayLike, axes: Sequence[int] | None = None) -> Array:
     """Return `a` with its axes reversed, or in the order `axes`."""
     x = as_operand("transpose", a)
@@ -103,6 +102,7 @@ def matrix_transpose(x: ArrayLike, /) -> Array:
     return swapaxes(at_least_matrix("matrix_transpose", x), -1, -2)
 
 
+@replayed
 def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     """Exchange two axes."""
     x = as_operand("swapaxes", a)
@@ -112,6 +112,7 @@ def swapaxes(a: ArrayLike, axis1: int, axis2: int) -> Array:
     return structure.transpose(x, order)
 
 
+@replayed
 def moveaxis(a: ArrayLike, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
     """Move some axes to new positions, and keep the others in order."""
     x = as_operand("moveaxis", a)
@@ -132,6 +133,7 @@ def rollaxis(a: ArrayLike, axis: int, start: int = 0) -> Array:
     return structure.moveaxis(x, axis, start - (start > axis))
 
 
+@replayed
 def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     """Remove some axes of size 1, or all of them."""
     x = as_operand("squeeze", a)
@@ -140,6 +142,7 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     return structure.squeeze(x, sorted(as_axes("squeeze", axis, x.ndim)))
 
 
+@replayed
 def expand_dims(a: ArrayLike, axis: int | Sequence[int]) -> Array:
     """Insert axes of size 1 at the given positions of the result."""
     x, given = as_operand("expand_dims", a), static_integers("expand_dims", "axis", axis)
@@ -180,6 +183,7 @@ def stretched(name: str, x: Array, sizes: Shape) -> Array:
     return structure.broadcast_to(x, sizes)
 
 
+@replayed
 def broadcast_to(array: ArrayLike, shape: Any, *, out_sharding: object = None) -> Array:
     """Repeat `array` along new leading axes and along those of size 1."""
     return stretched("broadcast_to", as_operand("broadcast_to", array), new_shape("broadcast_to", shape))

@@ -34,7 +34,7 @@ _Reducer = Callable[[Array, tuple[int, ...], Any], Array]
 
 
 class ufunc:  # noqa: N801 (NumPy's name)
-    """An elementwise function with NumPy's ufunc methods. Those without a primitive of their own are loops."""
+    """An elementwise function with NumPy's ufunc methods. Those without a primitive are loops."""
 
     def __init__(
         self,
@@ -56,7 +56,12 @@ class ufunc:  # noqa: N801 (NumPy's name)
         self.__doc__ = func.__doc__
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nargs or nin, identity
         self._func, self._call = func, call or vectorize(func)
-        self._operand, self._reducer, self._cumulative, self._update = _operand, _reducer, _cumulative, _update
+        self._operand, self._reducer, self._cumulative, self._update = (
+            _operand,
+            _reducer,
+            _cumulative,
+            _update,
+        )
 
     def __call__(self, *args: Any, out: None = None, where: None = None) -> Any:
         if out is not None or where is not None:
@@ -108,8 +113,12 @@ class ufunc:  # noqa: N801 (NumPy's name)
         axes, mask = as_axes(name, axis, x.ndim), None if where is None else as_mask(name, where, x.shape)
         needs_start = mask is not None or any(x.shape[at] == 0 for at in axes)
         if initial is None and needs_start and (initial := self.identity) is None:
-            raise ValueError(f"{name} has no identity, so with a mask or with no elements it needs `initial`.")
-        start = None if initial is None else broadcast_to(cast(name, initial, x.dtype), without(x.shape, axes))
+            raise ValueError(
+                f"{name} has no identity, so with a mask or with no elements it needs `initial`."
+            )
+        start = (
+            None if initial is None else broadcast_to(cast(name, initial, x.dtype), without(x.shape, axes))
+        )
         if self._reducer is None:
             result = self._folded(x, axes, mask, start)
         else:
@@ -145,12 +154,16 @@ class ufunc:  # noqa: N801 (NumPy's name)
         _, totals = scan(lambda total, layer: (self._step(total, layer),) * 2, x[0], x[1:])
         return moveaxis(concatenate([x[:1], totals], 0), 0, axis)
 
-    def reduceat(self, a: ArrayLike, indices: Any, axis: int = 0, dtype: Any = None, out: None = None) -> Array:
+    def reduceat(
+        self, a: ArrayLike, indices: Any, axis: int = 0, dtype: Any = None, out: None = None
+    ) -> Array:
         """Reduce the stretches from each index to the next. Where indices do not rise, take one element."""
         name = self._binary("reduceat", out)
         x, starts = self._prepared(name, a, dtype), asarray(indices)
         if x.ndim == 0 or starts.ndim != 1 or starts.dtype not in dtypes.INTEGER:
-            raise ValueError(f"{name} needs an array and a vector of integers, got {x.aval} and {starts.aval}.")
+            raise ValueError(
+                f"{name} needs an array and a vector of integers, got {x.aval} and {starts.aval}."
+            )
         axis = as_axis(name, axis, x.ndim)
         x, starts = moveaxis(x, axis, 0), convert(starts, dtypes.default_int())
         starts = starts.clip(0, len(x))
@@ -179,7 +192,9 @@ class ufunc:  # noqa: N801 (NumPy's name)
         if self._update is not None and x.dtype is not dtypes.BOOL:
             return getattr(x.at[index], self._update)(b)
         positions = reshape(iota(dtypes.default_int(), (x.size,), 0), x.shape)[index]
-        others = [] if b is None else [shapes.ravel(shapes.stretched(name, as_operand(name, b), positions.shape))]
+        others = (
+            [] if b is None else [shapes.ravel(shapes.stretched(name, as_operand(name, b), positions.shape))]
+        )
 
         def step(flat: Array, update: list[Array]) -> tuple[Array, None]:
             position, *operands = update
@@ -199,7 +214,9 @@ def _total(function: Callable[..., Array]) -> _Reducer:
 
 
 def _by_primitive(primitive: Reduction, identity: Callable[[Any], Any]) -> _Reducer:
-    return lambda x, axes, mask: reductions.reduce_axes("reduce", primitive, x, axes, False, mask, identity(x.dtype))
+    return lambda x, axes, mask: reductions.reduce_axes(
+        "reduce", primitive, x, axes, False, mask, identity(x.dtype)
+    )
 
 
 def _all_ones(dtype: Any) -> Any:
@@ -216,7 +233,9 @@ def _log_of_sum(exp: Callable[[Array], Array], log: Callable[[Array], Array]) ->
     return reducer
 
 
-def _ufunc(function: Callable[..., Any], identity: Any = None, reducer: _Reducer | None = None, **rest: Any) -> ufunc:
+def _ufunc(
+    function: Callable[..., Any], identity: Any = None, reducer: _Reducer | None = None, **rest: Any
+) -> ufunc:
     return ufunc(function, 2, 1, identity=identity, call=function, _reducer=reducer, **rest)
 
 
@@ -227,7 +246,9 @@ _MAX = _by_primitive(primitives.reduce_max_p, lambda dtype: dtypes.extremes(dtyp
 _MIN = _by_primitive(primitives.reduce_min_p, lambda dtype: dtypes.extremes(dtype)[1])
 
 add = _ufunc(arithmetic.add, 0, _total(reductions.sum), _cumulative=primitives.cumsum_p, _update="add")
-multiply = _ufunc(arithmetic.multiply, 1, _total(reductions.prod), _cumulative=primitives.cumprod_p, _update="multiply")
+multiply = _ufunc(
+    arithmetic.multiply, 1, _total(reductions.prod), _cumulative=primitives.cumprod_p, _update="multiply"
+)
 subtract = _ufunc(arithmetic.subtract, _update="subtract")
 maximum = _ufunc(arithmetic.maximum, None, _MAX, _cumulative=primitives.cummax_p, _update="max")
 minimum = _ufunc(arithmetic.minimum, None, _MIN, _cumulative=primitives.cummin_p, _update="min")
@@ -237,6 +258,10 @@ bitwise_xor = _ufunc(bitwise.bitwise_xor, 0, _XOR)
 logical_and = _ufunc(bitwise.logical_and, True, _AND, _operand=as_truth, _cumulative=primitives.cummin_p)
 logical_or = _ufunc(bitwise.logical_or, False, _OR, _operand=as_truth, _cumulative=primitives.cummax_p)
 logical_xor = _ufunc(bitwise.logical_xor, False, _XOR, _operand=as_truth)
-logaddexp = _ufunc(elementary.logaddexp, -inf, _log_of_sum(elementary.exp, elementary.log), _operand=as_inexact)
-logaddexp2 = _ufunc(elementary.logaddexp2, -inf, _log_of_sum(elementary.exp2, elementary.log2), _operand=as_inexact)
+logaddexp = _ufunc(
+    elementary.logaddexp, -inf, _log_of_sum(elementary.exp, elementary.log), _operand=as_inexact
+)
+logaddexp2 = _ufunc(
+    elementary.logaddexp2, -inf, _log_of_sum(elementary.exp2, elementary.log2), _operand=as_inexact
+)
 negative = ufunc(arithmetic.negative, 1, 1, call=arithmetic.negative)

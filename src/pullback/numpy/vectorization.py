@@ -31,9 +31,12 @@ class _Signature(NamedTuple):
     def parse(text: str) -> "_Signature":
         compact = "".join(text.split())
         if not re.fullmatch(f"({_GROUPS})?->{_GROUPS}", compact):
-            raise ValueError(f"vectorize: {text!r} is not a valid gufunc signature. Write it like '(n,m),(m)->(n)'.")
+            raise ValueError(
+                f"vectorize: {text!r} is not a valid gufunc signature. Write it like '(n,m),(m)->(n)'."
+            )
         inputs, outputs = (
-            [re.findall(r"\w+", group) for group in re.findall(r"\(.*?\)", side)] for side in compact.split("->")
+            [re.findall(r"\w+", group) for group in re.findall(r"\(.*?\)", side)]
+            for side in compact.split("->")
         )
         return _Signature(text, inputs, outputs)
 
@@ -41,7 +44,9 @@ class _Signature(NamedTuple):
         """Note the sizes of an array's named axes, which must agree with those noted before."""
         if len(shape) < len(names) or (is_result and len(shape) > len(names)):
             role = "output" if is_result else "input"
-            raise ValueError(f"vectorize: an {role} of shape {shape} does not match {names} in {self.text!r}.")
+            raise ValueError(
+                f"vectorize: an {role} of shape {shape} does not match {names} in {self.text!r}."
+            )
         for name, size in zip(names, shape[len(shape) - len(names) :]):
             if sizes.setdefault(name, size) != size:
                 raise ValueError(
@@ -53,7 +58,9 @@ class _Signature(NamedTuple):
         """Raise unless the results for one set of arguments have the axes that are promised."""
         several = results if isinstance(results, tuple) else (results,)
         if len(several) != len(self.outputs):
-            raise TypeError(f"vectorize: {self.text!r} promises {len(self.outputs)} results, got {len(several)}.")
+            raise TypeError(
+                f"vectorize: {self.text!r} promises {len(self.outputs)} results, got {len(several)}."
+            )
         for names, result in zip(self.outputs, several):
             self.record(sizes, names, typeof(result).shape, True)
 
@@ -69,7 +76,9 @@ def _mapped(function: Callable[..., Any], arrays: Sequence[Array], ranks: Sequen
     for axis in reversed(range(len(shape))):
         function = vmap(function, tuple(0 if loop[axis] == shape[axis] else None for loop in loops))
     kept = [tuple(size for size, whole in zip(loop, shape) if size == whole) for loop in loops]
-    return function(*[reshape(x, sizes + x.shape[x.ndim - rank :]) for x, sizes, rank in zip(arrays, kept, ranks)])
+    return function(
+        *[reshape(x, sizes + x.shape[x.ndim - rank :]) for x, sizes, rank in zip(arrays, kept, ranks)]
+    )
 
 
 def vectorize(
@@ -102,7 +111,9 @@ def vectorize(
 
         def once(*parts: Array) -> Any:
             values = given | dict(zip(names_of, parts))
-            results = pyfunc(*[values[at] for at in range(len(args))], **{name: values[name] for name in kwargs})
+            results = pyfunc(
+                *[values[at] for at in range(len(args))], **{name: values[name] for name in kwargs}
+            )
             if parsed is not None:
                 parsed.check_results(sizes, results)
             return results
@@ -116,7 +127,7 @@ def apply_along_axis(func1d: Callable[..., Any], axis: int, arr: ArrayLike, *arg
     """Apply a function to each vector along an axis. The axes of its result take that axis's place."""
     x = as_operand("apply_along_axis", arr, 2)
     axis = as_axis("apply_along_axis", axis, x.ndim)
-    function = lambda vector: func1d(vector, *args, **kwargs)
+    function: Callable[[Array], Any] = lambda vector: func1d(vector, *args, **kwargs)
     for _ in range(x.ndim - axis - 1):
         function = vmap(function, -1, -1)
     for _ in range(axis):
@@ -130,7 +141,9 @@ def apply_over_axes(func: Callable[..., Array], a: ArrayLike, axes: Sequence[int
     for axis in static_integers("apply_over_axes", "axes", axes):
         result = func(x, axis)
         if x.ndim - result.ndim not in (0, 1):
-            raise ValueError(f"apply_over_axes: func made {result.aval} of {x.aval}. It may drop only one axis.")
+            raise ValueError(
+                f"apply_over_axes: func made {result.aval} of {x.aval}. It may drop only one axis."
+            )
         x = result if result.ndim == x.ndim else shapes.expand_dims(result, axis)
     return x
 

@@ -10,6 +10,7 @@ from pullback.numpy import elementary, reductions, shapes
 from pullback.numpy.arguments import Axes, as_axes
 from pullback.numpy.moments import squared_magnitude
 from pullback.numpy.promotion import as_inexact
+from pullback.numpy.replay import replayed
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import reshape
 
@@ -65,8 +66,9 @@ def _kept(result: Array, x: Array, axes: Shape, keepdims: bool) -> Array:
     return reshape(result, reductions.kept_shape(x.shape, axes)) if keepdims else result
 
 
+@replayed
 def norm(x: ArrayLike, ord: Any = None, axis: Axes = None, keepdims: bool = False) -> Array:
-    """Return the norm of vectors along one axis, or of matrices along two. The default is the Euclidean one."""
+    """Return the norm of vectors along one axis, or of matrices along two. The default is Euclidean."""
     x = as_inexact("norm", x)
     axes = as_axes("norm", axis, x.ndim)
     if len(axes) == 1 or (axis is None and ord is None):

@@ -1,0 +1,121 @@
+"""Spares eager calls on small arrays the cost of checking their arguments and of dispatching each primitive.
+
+A call that keeps coming with the same types and options is staged once, and from then on runs as a bare chain
+of its primitives' NumPy evaluations. Those are the very ones that the ordinary route runs, so the bits agree.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from typing import Any, TypeVar
+
+import numpy as np
+
+from pullback.core import dtypes
+from pullback.core.config import settings
+from pullback.core.jaxpr import Atom, Jaxpr, Literal
+from pullback.core.staging import stage
+from pullback.core.tracing import ambient, ambient_set
+from pullback.core.values import Array
+from pullback.runtime.eager import _quiet
+
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+_Chain = Callable[..., Array]
+
+# Staging a call takes about as long as 20 replays save.
+CALLS_BEFORE_STAGING = 20
+# Above this size the arithmetic outweighs the dispatch, and a chain would hold its intermediates too long.
+_LARGEST_REPLAYED = 16384
+_MOST_SIGNATURES = 256
+# Equal options of one of these types mean the same. Others take the ordinary route.
+_OPTION_TYPES = frozenset({int, bool, str, tuple, type(None)})
+
+
+def _chain(jaxpr: Jaxpr) -> _Chain | None:
+    """Return the program as a function of NumPy arrays, or None if it is large or NumPy cannot run it."""
+    scope: dict[str, Any] = {"Array": Array, "asarray": np.asarray}
+    names = {var: f"x{at}" for at, var in enumerate(jaxpr.invars)}
+    lines = [f"def chain({', '.join(names.values())}):"]
+
+    def held(value: Any) -> str:
+        scope[name := f"c{len(scope)}"] = value
+        return name
+
+    def name_of(atom: Atom) -> str:
+        return held(atom.array._contents) if isinstance(atom, Literal) else names[atom]
+
+    names |= {var: held(value._contents) for var, value in zip(jaxpr.constvars, jaxpr.consts)}
+    for eqn in jaxpr.eqns:
+        primitive, result = eqn.primitive, eqn.outvars[0]
+        if primitive.evaluate is None or primitive.impl is not None or primitive.multiple_results:
+            return None
+        evaluate = held(partial(primitive.evaluate, **eqn.params) if eqn.params else primitive.evaluate)
+        operands, dtype = ", ".join(map(name_of, eqn.invars)), held(dtypes.storage_dtype(result.aval.dtype))
+        names[result] = f"x{len(names)}"
+        lines.append(f"    {names[result]} = asarray({evaluate}({operands}), {dtype})")
+    if any(var.aval.size > _LARGEST_REPLAYED for var in names):
+        return None
+    [out] = jaxpr.outvars
+    exec("\n".join([*lines, f"    return Array({held(out.aval)}, {name_of(out)})"]), scope)
+    return scope["chain"]  # type: ignore[no-any-return]
+
+
+def _staged(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> _Chain | None:
+    def traced(*tracers: Array) -> list[Any]:
+        given = iter(tracers)
+        return [function(*[next(given) if type(arg) is Array else arg for arg in args], **kwargs)]
+
+    if settings.numpy_rank_promotion == "warn":
+        return None
+    try:
+        with ambient_set(fold_constants=True):
+            return _chain(stage(traced, [arg.aval for arg in args if type(arg) is Array]))
+    except (TypeError, ValueError):
+        # The call needs an argument's value, has several results, or fails on the ordinary route too.
+        return None
+
+
+def replayed(function: FunctionT) -> FunctionT:
+    """Speed up a function whose primitives depend only on its arguments' types and on its options.
+
+    Tuples among the options must hold integers. A warning is not repeated once the call is replayed.
+    """
+    chains: dict[tuple[Any, ...], _Chain | None] = {}
+    calls: dict[tuple[Any, ...], int] = {}
+
+    @wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if ambient.trace is not ambient.eager:
+            return function(*args, **kwargs)
+        parts, contents = [settings.trace_key], []
+        for arg in args:
+            kind = type(arg)
+            if kind is Array:
+                parts.append(arg.aval)
+                contents.append(arg._contents)
+            elif kind in _OPTION_TYPES:
+                parts += kind, arg
+            elif kind is float:
+                parts += kind, arg.hex()  # The two zeros are equal, and NaN is not equal to itself.
+            else:
+                return function(*args, **kwargs)
+        for name, option in kwargs.items():
+            if type(option) not in _OPTION_TYPES:
+                return function(*args, **kwargs)
+            parts += name, type(option), option
+        key = tuple(parts)
+        try:
+            chain = chains.get(key)
+        except TypeError:  # A tuple holds an array.
+            return function(*args, **kwargs)
+        if chain is not None:
+            return _quiet.run(chain, *contents)
+        if key not in chains:
+            calls[key] = count = calls.get(key, 0) + 1
+            if count >= CALLS_BEFORE_STAGING:
+                chains[key] = _staged(function, args, kwargs)
+            for table in calls, chains:
+                if len(table) > _MOST_SIGNATURES:
+                    table.clear()
+        return function(*args, **kwargs)
+
+    return call  # type: ignore[return-value]
