@@ -28,7 +28,8 @@ def widened(x):
     return np.asarray(contents(x)).astype(complex)
 
 
-def mismatches(case, actual, expected):
+def mismatches(example, actual, expected):
+    case = example.case
     if expected.dtype not in INEXACT:
         return actual != expected
     info, x, y = ml_dtypes.finfo(expected.dtype), widened(actual), widened(expected)
@@ -36,8 +37,7 @@ def mismatches(case, actual, expected):
     if case.regrouped:
         # Terms can be this large although their sum is small. Those of 16 bits are summed in float32.
         size = size[np.isfinite(y)].max(initial=1 if expected.dtype in dtypes.HALF else 16)
-    # Complex arithmetic is never correctly rounded.
-    ulps = 4 * case.ulps if expected.dtype in COMPLEX else case.ulps
+    ulps = case.complex_ulps + 4 * case.ulps if example.dtype in COMPLEX else case.ulps
     close = np.isfinite(y) & (
         abs(x - y) <= ulps * np.maximum(size * float(info.eps), float(info.smallest_subnormal))
     )
@@ -53,7 +53,7 @@ def assert_agree(example, results, expected, operands=(), note=""):
     for x, y in zip(map(contents, results), map(contents, expected), strict=True):
         assert (x.shape, x.dtype) == (y.shape, y.dtype), f"{example} {note}"
         with np.errstate(all="ignore"):
-            wrong = np.asarray(mismatches(example.case, x, y))
+            wrong = np.asarray(mismatches(example, x, y))
         given = [contents(each)[wrong][:6] for each in operands if each.shape == x.shape]
         assert not wrong.any(), f"{example} {note}: got {x[wrong][:6]}, expected {y[wrong][:6]}, from {given}"
 

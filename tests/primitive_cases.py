@@ -49,14 +49,14 @@ def indices(shape, low, high, dtype=np.int32):
 ALL, POSITIVE, UNIT = (-4, 4), (0.2, 6), (-0.9, 0.9)
 ARITHMETIC = [
     *[elementwise(name, NUMBER, ALL, ALL) for name in ("add", "add_any", "sub")],
-    elementwise("mul", NUMBER, ALL, ALL, ulps=0.5),
-    elementwise("div", NUMBER, ALL, POSITIVE, ulps=0.5),
+    elementwise("mul", NUMBER, ALL, ALL, complex_ulps=2),
+    elementwise("div", NUMBER, ALL, POSITIVE, complex_ulps=2),
     elementwise("rem", REAL, (-20, 20), POSITIVE),
     elementwise("fma", FLOATING, ALL, ALL, ALL, reference=exactly_fused),
     elementwise("neg", NUMBER, ALL),
-    elementwise("abs", SIGNED | INEXACT, ALL, ulps=2),
-    elementwise("sign", NUMBER, ALL, ulps=0.5),
-    elementwise("square", NUMBER, ALL, ulps=0.5),
+    elementwise("abs", SIGNED | INEXACT, ALL, complex_ulps=2),
+    elementwise("sign", NUMBER, ALL, complex_ulps=2),
+    elementwise("square", NUMBER, ALL, complex_ulps=2),
     elementwise(
         "integer_pow", NUMBER, POSITIVE, variants=[{"y": y} for y in (3, 0, 1, 2, 6, -1, -3)], ulps=4
     ),

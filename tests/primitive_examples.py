@@ -68,6 +68,8 @@ class Case:
     forms: list
     # The error allowed, in units of the dtype's epsilon times the expected value.
     ulps: float = 0
+    # The same for an operation that is exact on real numbers but takes several steps on complex ones.
+    complex_ulps: float = 0
     # Whether terms may be regrouped, so that the error is relative to the largest result instead.
     regrouped: bool = False
     signed_zeros: bool = True
