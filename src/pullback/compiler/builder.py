@@ -15,6 +15,7 @@ from pullback.compiler.graph import (
     Body,
     Choice,
     Formula,
+    Hosted,
     Joined,
     Node,
     Repeat,
@@ -48,7 +49,7 @@ class Builder:
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.root = self.block = Block(None)
-        self.hosted: list[Callable[..., None]] = []
+        self.hosted: list[Hosted] = []
 
     def inline(self, jaxpr: Jaxpr, operands: Sequence[Tensor]) -> list[Tensor]:
         """Add the equations of a program and return its results. The runtime supplies this."""
@@ -178,7 +179,8 @@ class Builder:
         effectful: bool = False,
     ) -> list[Tensor]:
         """Return the tensors that the Python `function(inputs, outputs)` fills. It must not keep the arrays."""
-        self.hosted.append(function)
+        types_of_all = [(x.shape, dtypes.storage_dtype(x.dtype)) for x in (*inputs, *types)]
+        self.hosted.append(Hosted(function, types_of_all, len(inputs)))
         number = len(self.hosted) - 1
         return self.routine(
             inputs,

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import count
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from pullback.compiler import index, scalar
 from pullback.compiler.expression import Expr, constant, node, walk
@@ -46,8 +46,28 @@ class Tensor(Node):
         self.factors: tuple[Tensor, Tensor] | None = None
         # The serial of the first node that could reuse this tensor's memory.
         self.overwritten_at: int | None = None
-        # The tensor that owns the memory, once copies have been elided.
-        self.storage = self
+        # A tensor whose memory this one shares, once copies have been elided.
+        self.shares: Tensor | None = None
+
+    @property
+    def storage(self) -> Tensor:
+        """The one tensor that stands for all that share this one's memory."""
+        if self.shares is None:
+            return self
+        owner = self.shares
+        while owner.shares is not None:
+            owner = owner.shares
+        self.shares = owner
+        return owner
+
+    def share(self, other: Tensor) -> None:
+        """Use the memory of `other`, as do all that share this tensor's."""
+        if self.storage is not other.storage:
+            self.storage.shares = other.storage
+
+    def like(self, block: Block | None = None) -> Tensor:
+        """Return a new plain tensor of this shape and dtype."""
+        return Tensor(block or self.block, self.shape, self.dtype)
 
     @property
     def nbytes(self) -> int:
@@ -177,13 +197,21 @@ class Choice(Node):
         self.outputs = [Tensor(block, result.shape, result.dtype) for result in branches[0].results]
 
 
+class Hosted(NamedTuple):
+    """A Python function of `(inputs, outputs)` that native code calls, with the types of both in one list."""
+
+    function: Callable[..., None]
+    types: Sequence[tuple[Shape, DType]]
+    input_count: int
+
+
 @dataclass
 class Graph:
     """A whole program. `hosted` holds the Python functions that its host calls number."""
 
     inputs: list[Tensor]
     body: Body
-    hosted: list[Callable[..., None]]
+    hosted: list[Hosted]
 
 
 # Roughly the machine instructions in an operation, where that is not one.

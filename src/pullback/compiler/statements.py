@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import NamedTuple
@@ -104,6 +104,20 @@ class Copy(Statement):
     def own_accesses(self) -> Iterable[Access]:
         return Access(self.source, None, False), Access(self.target, None, True)
 
+    @cached_property
+    def work(self) -> int:
+        return self.target.size
+
+
+@dataclass(eq=False)
+class Moves(Statement):
+    """Ends a block: copies each result, the second of a pair, to the first, all at once."""
+
+    pairs: Sequence[tuple[Tensor, Tensor]]
+
+    def own_accesses(self) -> Iterable[Access]:
+        return [access for pair in self.pairs for access in Copy(*pair).own_accesses()]
+
 
 @dataclass(eq=False)
 class Loop(Statement):
@@ -117,11 +131,9 @@ class Loop(Statement):
     vectorisable: bool = False
     # Whether this is a loop of the user's, whose body is a whole block with carries.
     is_block: bool = False
-    # The schedule: steps in one vector, whether threads share the steps, and the tensors of which each
-    # step has a copy of its own, with their sizes.
+    # The schedule: steps in one vector, and whether threads share the steps.
     lanes: int = 1
     threaded: bool = False
-    private: tuple[tuple[Tensor, int], ...] = ()
 
     @property
     def children(self) -> Sequence[Statement]:
@@ -247,6 +259,13 @@ class Program:
     inputs: Sequence[Tensor]
     outputs: Sequence[Tensor]
     body: Sequence[Statement]
+    # The tensors of which each thread has its own, with the vector lanes that each element is repeated for.
+    private: dict[Tensor, int] = field(default_factory=dict)
+
+
+def is_nest(statement: Statement) -> bool:
+    """Tell whether a statement is a loop over the elements of arrays, rather than one of the user's."""
+    return isinstance(statement, Loop) and not statement.is_block
 
 
 def descendants(statements: Iterable[Statement]) -> Iterator[Statement]:

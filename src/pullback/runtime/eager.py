@@ -14,7 +14,7 @@ from pullback.core.staging import stage
 from pullback.core.tracing import Trace, Tracer, ambient_set, install_eager_trace
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array
-from pullback.runtime.executable import compile_jaxpr
+from pullback.runtime.executable import Executable
 
 Plan = Callable[..., Any]
 
@@ -55,7 +55,7 @@ def compiled_primitive(primitive: Primitive, avals: Sequence[ShapedArray], param
     """Return one application of a primitive as native code."""
     with ambient_set(fold_constants=False):
         jaxpr = stage(lambda *xs: as_list(primitive, primitive.bind(*xs, **params)), avals)
-    executable = compile_jaxpr(jaxpr)
+    executable = Executable(jaxpr)
     return executable if primitive.multiple_results else lambda *xs: executable(*xs)[0]
 
 

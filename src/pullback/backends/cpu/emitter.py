@@ -1,0 +1,458 @@
+"""Writes a scheduled program as an LLVM module.
+
+Every function has one signature: a list of addresses, a range of work, the thread's scratch area and the call's
+context. It returns a status. A kernel finds its tensors in the list, so that equal kernels compile once.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import NamedTuple
+
+from pullback.backends.cpu.access import Accessor, memory_dtype
+from pullback.backends.cpu.native import Processor
+from pullback.backends.cpu.tile import tile_function
+from pullback.backends.evaluation import Lanes, components, from_components, neutral_element
+from pullback.backends.scopes import ScopedWriter, Value
+from pullback.backends.text import type_of
+from pullback.compiler import index, scalar
+from pullback.compiler.contracting import all_accesses, count_accesses
+from pullback.compiler.expression import Expr, node, variable
+from pullback.compiler.graph import Formula, Tensor
+from pullback.compiler.memory import ALIGNMENT, Plan
+from pullback.compiler.statements import (
+    Copy,
+    HostCall,
+    Loop,
+    Program,
+    Statement,
+    Store,
+    Switch,
+    Tile,
+    While,
+    is_nest,
+)
+from pullback.core import dtypes
+from pullback.core.dtypes import FLOAT32, INT32, INT64, DType
+
+_PARAMETERS = "(ptr %arguments, i64 %begin, i64 %end, ptr %scratch, ptr %context)"
+_SERVICES = {
+    "pullback_parallel": "(ptr, ptr, ptr, i64, ptr)",
+    "pullback_poll": "(ptr)",
+    "pullback_host": "(ptr, i64, ptr)",
+}
+# A nest with this much work is worth a call; and a function holds about this many instructions at most.
+_SMALLEST_OUTLINED = 4000
+_LONGEST_FUNCTION = 4000
+# A body longer than this is masked in every step instead of being written again for the last.
+_LONGEST_REPEATED = 24
+# Work between two looks for Ctrl-C: some tens of milliseconds.
+_WORK_BETWEEN_POLLS = 1 << 27
+
+
+class Module:
+    """The functions of one program."""
+
+    def __init__(self, program: Program, plan: Plan, target: Processor) -> None:
+        self.program, self.plan, self.target = program, plan, target
+        self.totals = all_accesses(program)
+        self.supplied = {x.storage: at for at, x in enumerate([*program.inputs, *program.outputs])}
+        self.functions: dict[tuple[str, str], str] = {}
+        self.declarations: dict[str, str] = {}
+
+    def define(self, result: str, text: str) -> str:
+        """Return the name of the function with these parameters and this body."""
+        return self.functions.setdefault((result, text), f"@kernel{len(self.functions)}")
+
+    def service(self, name: str) -> str:
+        """Return the name of a function of the runtime."""
+        self.declarations[name] = f"declare i32 @{name}{_SERVICES[name]}"
+        return f"@{name}"
+
+    def text(self) -> str:
+        """Return the module, whose entry point is `program`."""
+        main = _Function(self, self.program.body, None)
+        main.statements(self.program.body)
+        definitions = [
+            f"define internal {result} {name}{text}" for (result, text), name in self.functions.items()
+        ]
+        return "\n\n".join([*self.declarations.values(), *definitions, f"define i32 @program{main.text()}"])
+
+
+class _Accumulator(NamedTuple):
+    """The registers in which a store's values are combined while a loop runs."""
+
+    slots: list[str]
+    lanes: int
+    # Whether the loop includes the vectorised one, so that the lanes are parts of one result.
+    spans_lanes: bool
+
+
+def _writes(statement: Statement) -> frozenset[Tensor]:
+    return frozenset([access.tensor.storage for access in statement.accesses if access.is_write])
+
+
+def _inline_length(statement: Statement) -> int:
+    return 2 * len(statement.accesses) if _is_outlined(statement) else statement.length
+
+
+def _is_outlined(statement: Statement) -> bool:
+    return isinstance(statement, Loop) and (
+        statement.threaded or (is_nest(statement) and statement.work >= _SMALLEST_OUTLINED)
+    )
+
+
+class _Function(Accessor):
+    def __init__(self, module: Module, body: Sequence[Statement], caller: _Function | None) -> None:
+        super().__init__(module.program.private)
+        self.module, self.caller = module, caller
+        self.accesses: Counter[Tensor] = count_accesses(body)
+        self.pointers: dict[Tensor, str] = {}
+        # What the caller passes: storages, and the variables of its loops.
+        self.captured: list[Tensor | Expr] = []
+        self.accumulators: dict[Store, _Accumulator] = {}
+        self.may_fail = False
+        self.arena = ""
+
+    def text(self) -> str:
+        return "\n".join(
+            [f"{_PARAMETERS} nounwind {{", *self.prologue, *self.scopes[0].lines, "  ret i32 0", "}"]
+        )
+
+    def _argument(self, position: int, kind: str) -> str:
+        return self.in_prologue(
+            f"load {kind}, ptr {self.in_prologue(f'getelementptr i64, ptr %arguments, i64 {position}')}"
+        )
+
+    def _captured(self, item: Tensor | Expr, kind: str) -> str:
+        self.captured.append(item)
+        return self._argument(len(self.captured) - 1, kind)
+
+    def outer_variable(self, variable: Expr) -> Value:
+        return Value(self._captured(variable, "i64"), INT64, 1, 0)
+
+    def pointer(self, storage: Tensor) -> str:
+        if storage not in self.pointers:
+            self.pointers[storage] = self._find(storage)
+        return self.pointers[storage]
+
+    def _find(self, storage: Tensor) -> str:
+        module, plan = self.module, self.module.plan
+        if storage in plan.scratch:
+            return self.in_prologue(f"getelementptr i8, ptr %scratch, i64 {plan.scratch[storage]}")
+        if storage in plan.stack and self.accesses[storage] == module.totals[storage]:
+            size, unit = storage.nbytes * self.private.get(storage, 1), memory_dtype(storage)
+            alignment = min(ALIGNMENT, 1 << max(size - 1, 1).bit_length())
+            return self.in_prologue(f"alloca [{size // unit.itemsize} x {type_of(unit)}], align {alignment}")
+        if self.caller is not None:
+            return self._captured(storage, "ptr")
+        if storage in module.supplied:
+            return self._argument(module.supplied[storage], "ptr")
+        self.arena = self.arena or self._argument(
+            len(module.program.inputs) + len(module.program.outputs), "ptr"
+        )
+        return self.in_prologue(f"getelementptr i8, ptr {self.arena}, i64 {plan.arena[storage]}")
+
+    def library_call(self, name: str, operands: Sequence[str], dtype: DType, lanes: int) -> str:
+        name, element, vector = name + "f" * (dtype is FLOAT32), type_of(dtype), type_of(dtype, lanes)
+        self.module.declarations[name] = f"declare {element} @{name}({element})"
+        if lanes == 1:
+            return self.let(f"call {element} @{name}({element} {operands[0]})")
+        writer = ScopedWriter()
+        slot = writer.let(f"alloca {vector}")
+        writer.do(f"store {vector} %x, ptr {slot}")
+        with writer.counting("0", str(lanes), 1) as lane:
+            at = writer.let(f"getelementptr {element}, ptr {slot}, i64 {lane}")
+            x = writer.let(f"load {element}, ptr {at}")
+            writer.do(f"store {element} {writer.let(f'call {element} @{name}({element} {x})')}, ptr {at}")
+        writer.do(f"ret {vector} {writer.let(f'load {vector}, ptr {slot}')}")
+        # This convention saves the caller's registers here, where it is rare, and not in the caller's loop.
+        function = self.module.define(
+            f"coldcc {vector}", "\n".join([f"({vector} %x) nounwind {{", *writer.lines, "}"])
+        )
+        return self.let(f"call coldcc {vector} {function}({vector} {operands[0]})")
+
+    def instruction_for(self, expr: Expr) -> Value | None:
+        if expr.op != "scale" or not self.module.target.has("avx512f"):
+            return None
+        lanes = max(self.value(arg).lanes for arg in expr.args)
+        if lanes * expr.dtype.itemsize != 64:
+            return None
+        (x, power), operations, depth = self._prepare(expr.args, expr)
+        kind, name = operations.type, f"scalef.p{'s' if expr.dtype is FLOAT32 else 'd'}.512"
+        text = self.let(
+            f"call {kind} @llvm.x86.avx512.mask.{name}({kind} {x}, {kind} {power}, {kind} poison, i{lanes} -1, i32 4)"
+        )
+        return Value(text, expr.dtype, lanes, depth)
+
+    def _check(self, status: str) -> None:
+        """Leave the function if a status is a failure."""
+        self.may_fail, name = True, self.fresh("failed")
+        self.do(f"br i1 {self.let(f'icmp ne i32 {status}, 0')}, label %{name}, label %{name}.not")
+        self.label(name)
+        self.do(f"ret i32 {status}")
+        self.label(f"{name}.not")
+
+    def _list(self, items: Sequence[Tensor | Expr]) -> str:
+        """Return the address of a list of these tensors' addresses and variables' values."""
+        words = [
+            f"ptr {self.pointer(x.storage)}" if isinstance(x, Tensor) else f"i64 {self.value(x).text}"
+            for x in items
+        ]
+        self.here()
+        slots = self.in_prologue(f"alloca [{len(words)} x i64]")
+        for position, word in enumerate(words):
+            self.do(f"store {word}, ptr {self.let(f'getelementptr i64, ptr {slots}, i64 {position}')}")
+        return slots
+
+    def _call(self, callee: _Function, parts: int = 0) -> None:
+        """Call a function, or have the threads call it for each of `parts`."""
+        name, arguments = self.module.define("i32", callee.text()), self._list(callee.captured)
+        if parts:
+            service = self.module.service("pullback_parallel")
+            status = self.let(
+                f"call i32 {service}(ptr %context, ptr {name}, ptr {arguments}, i64 {parts}, ptr %scratch)"
+            )
+        else:
+            status = self.let(f"call i32 {name}(ptr {arguments}, i64 0, i64 0, ptr %scratch, ptr %context)")
+        if callee.may_fail:
+            self._check(status)
+
+    def statements(self, statements: Sequence[Statement]) -> None:
+        """Write the statements of a block, in functions of their own where they are long."""
+        runs: list[list[Statement]] = [[]]
+        length = 0
+        for statement in statements:
+            length += _inline_length(statement)
+            if length > _LONGEST_FUNCTION and runs[-1]:
+                runs.append([])
+                length = _inline_length(statement)
+            runs[-1].append(statement)
+        for run in runs:
+            writer = self if len(runs) == 1 else _Function(self.module, run, self)
+            for statement in run:
+                writer._statement(statement, _is_outlined(statement))
+            if writer is not self:
+                self._call(writer)
+
+    def _statement(self, statement: Statement, outlined: bool = False) -> None:
+        self.here()
+        if isinstance(statement, Store):
+            self._store(statement)
+        elif isinstance(statement, Loop):
+            if outlined or statement.threaded:
+                callee = _Function(self.module, [statement], self)
+                callee._loop(statement)
+                self._call(
+                    callee,
+                    -(-statement.steps // (statement.grain * statement.lanes)) if statement.threaded else 0,
+                )
+            else:
+                self._loop(statement)
+        elif isinstance(statement, Copy):
+            target, source = self.pointer(statement.target.storage), self.pointer(statement.source.storage)
+            self.do(
+                f"call void @llvm.memcpy(ptr {target}, ptr {source}, i64 {statement.target.nbytes}, i1 false)"
+            )
+        elif isinstance(statement, While):
+            self._while(statement)
+        elif isinstance(statement, Switch):
+            self._switch(statement)
+        elif isinstance(statement, Tile):
+            self._tile(statement)
+        else:
+            assert isinstance(statement, HostCall)
+            addresses = self._list([*statement.inputs, *statement.outputs])
+            self._check(
+                self.let(
+                    f"call i32 {self.module.service('pullback_host')}(ptr %context, i64 {statement.number}, ptr {addresses})"
+                )
+            )
+
+    def _store(self, store: Store) -> None:
+        if accumulator := self.accumulators.get(store):
+            assert store.combine
+            total = self._read(accumulator, store.value.dtype)
+            updated = scalar.apply(store.combine, total, store.value)
+            self._write(
+                accumulator,
+                scalar.select(self.vector.mask, updated, total)
+                if self.vector and accumulator.spans_lanes
+                else updated,
+            )
+        else:
+            self._store_value(store, store.value)
+
+    def _store_value(self, store: Store, value: Expr) -> None:
+        tensor, offset, guard, op = store.tensor, store.offset, store.guard, store.combine
+        if self.is_uniform(tensor, offset):
+            if self.vector:
+                assert op is not None and guard is scalar.all_of()
+                value = scalar.select(self.vector.mask, value, neutral_element(op, value.dtype))
+                value = self.across_lanes(op, value, self.vector.count)
+            elif guard is not scalar.all_of():
+                with self.when(self.value(guard).text):
+                    return self._store_value(Store(tensor, offset, value, scalar.all_of(), op), value)
+        if op:
+            old = [
+                self.opaque(self.load_from(tensor, offset, part)) for part in range(len(components(value)))
+            ]
+            value = scalar.apply(op, from_components(old), value)
+        self.store_to(tensor, offset, value, guard)
+        if isinstance(tensor, Formula):  # It is written once, so a later load of this element can be spared.
+            depth = self.here()
+            for load, part in zip(components(tensor.load(offset)), components(value), strict=True):
+                self.remember(load, self.value(part)._replace(depth=depth))
+
+    def _read(self, accumulator: _Accumulator, dtype: DType) -> Expr:
+        depth, dtype = self.here(), dtypes.real_dtype(dtype)
+        texts = [
+            self.let(f"load {type_of(dtype, accumulator.lanes)}, ptr {slot}") for slot in accumulator.slots
+        ]
+        return from_components([self.opaque(Value(text, dtype, accumulator.lanes, depth)) for text in texts])
+
+    def _write(self, accumulator: _Accumulator, value: Expr) -> None:
+        for slot, part in zip(accumulator.slots, components(value), strict=True):
+            text = self.operand(part, accumulator.lanes)
+            self.here()
+            self.do(f"store {type_of(part.dtype, accumulator.lanes)} {text}, ptr {slot}")
+
+    def _accumulated(self, statement: Statement, variables: int, lanes: int) -> list[tuple[Store, int]]:
+        """Return the stores that keep combining into one element, with the lanes of any vectorised loop around them."""
+        if isinstance(statement, Loop):
+            variables, lanes = variables | statement.variable.variables, max(lanes, statement.lanes)
+            return [found for child in statement.body for found in self._accumulated(child, variables, lanes)]
+        if isinstance(statement, Store) and statement.combine and statement.guard is scalar.all_of():
+            return (
+                []
+                if statement.offset.variables & variables or statement in self.accumulators
+                else [(statement, lanes)]
+            )
+        return []
+
+    def _loop(self, loop: Loop) -> None:
+        if loop.is_block:
+            begin, end = ("%begin", "%end") if loop.threaded else ("0", str(loop.steps))
+            with self.counting(begin, end, 1) as counter:
+                self.remember(loop.variable, Value(counter, INT64, 1, self.here()))
+                self.statements(loop.body)
+                if loop.work > _WORK_BETWEEN_POLLS:
+                    self._poll(counter, loop.work // loop.steps)
+            return
+        candidates = self._accumulated(loop, 0, 1)
+        counts = count_accesses([loop]) if candidates else Counter()
+        stores = [(store, lanes) for store, lanes in candidates if counts[store.tensor.storage] == 1]
+        for store, inner_lanes in stores:
+            assert store.combine
+            lanes, start = (
+                self.vector.count if self.vector else inner_lanes,
+                neutral_element(store.combine, store.value.dtype),
+            )
+            slots = [self.in_prologue(f"alloca {type_of(part.dtype, lanes)}") for part in components(start)]
+            self.accumulators[store] = _Accumulator(slots, lanes, inner_lanes > 1)
+            self._write(self.accumulators[store], start)
+        self._steps(loop)
+        for store, inner_lanes in stores:
+            assert store.combine
+            total = self._read(self.accumulators.pop(store), store.value.dtype)
+            self._store_value(store, self.across_lanes(store.combine, total, inner_lanes))
+
+    def _steps(self, loop: Loop) -> None:
+        steps, lanes = loop.steps, loop.lanes
+        if steps == lanes:
+            with self.scope([], _writes(loop), closed=False):
+                return self._body(loop, index.index(0), False)
+        whole = steps - steps % lanes
+        # Masks cost next to nothing with AVX-512, but not without it.
+        always_masked = (
+            whole < steps and loop.length > _LONGEST_REPEATED and self.module.target.has("avx512f")
+        )
+        limit = steps if always_masked else whole
+        begin, end = "0", str(limit)
+        if loop.threaded:
+            begin, last = (self.let(f"mul i64 {bound}, {loop.grain * lanes}") for bound in ("%begin", "%end"))
+            end = self.let(f"call i64 @llvm.smin(i64 {last}, i64 {limit})")
+        with self.when(self.let(f"icmp slt i64 {begin}, {end}")) if loop.threaded else nullcontext():
+            with self.counting(begin, end, lanes, _writes(loop), closed=False) as counter:
+                first = loop.variable if lanes == 1 else variable(f"{loop.variable.attribute}_first", steps)
+                self.remember(first, Value(counter, INT64, 1, self.here()))
+                self._body(loop, first, always_masked)
+        if limit < steps:
+            with (
+                self.when(self.let(f"icmp sgt i64 {last}, {limit}"))
+                if loop.threaded
+                else self.scope([], _writes(loop), closed=False)
+            ):
+                self._body(loop, index.index(whole), True)
+
+    def _body(self, loop: Loop, first: Expr, masked: bool) -> None:
+        if loop.lanes > 1:
+            # The bounds of the variable deny what the mask tests, so it is built without folding.
+            mask = (
+                node("lt", dtypes.BOOL, (loop.variable, index.index(loop.steps)))
+                if masked
+                else scalar.all_of()
+            )
+            self.vector = Lanes(loop.variable, loop.lanes, first, mask)
+            self.remember(self.vector, Value("", None, 1, self.here()))
+        for child in loop.body:
+            self._statement(child)
+        if loop.lanes > 1:
+            self.vector = None
+
+    def _poll(self, counter: str, work: int) -> None:
+        period = 1 << (_WORK_BETWEEN_POLLS // max(work, 1)).bit_length() >> 1 or 1
+        self.here()
+        is_due = self.let(f"icmp eq i64 {self.let(f'and i64 {counter}, {period - 1}')}, {period - 1}")
+        with self.when(is_due, unlikely=True):
+            self._check(self.let(f"call i32 {self.module.service('pullback_poll')}(ptr %context)"))
+
+    def _while(self, loop: While) -> None:
+        name, flag, counter = (
+            self.fresh("while"),
+            self.pointer(loop.flag.storage),
+            self.in_prologue("alloca i64"),
+        )
+        self.do(f"store i64 0, ptr {counter}")
+        self.do(f"br label %{name}")
+        self.label(name)
+        with self.when(self.let(f"icmp ne i8 {self.let(f'load i8, ptr {flag}')}, 0")):
+            self.statements(loop.body)
+            self.here()
+            steps = self.let(f"load i64, ptr {counter}")
+            self.do(f"store i64 {self.let(f'add i64 {steps}, 1')}, ptr {counter}")
+            self._poll(steps, 8 + sum(child.work for child in loop.body))
+            self.do(f"br label %{name}")
+            self.label(f"{name}.unreached")
+
+    def _switch(self, switch: Switch) -> None:
+        selector = self.value(scalar.convert(switch.selector.load(index.index(0)), INT32)).text
+        self.here()
+        name, last = self.fresh("switch"), len(switch.branches) - 1
+        cases = " ".join(f"i32 {number}, label %{name}.{number}" for number in range(last))
+        self.do(f"switch i32 {selector}, label %{name}.{last} [{cases}]")
+        for number, branch in enumerate(switch.branches):
+            with self.scope([f"{name}.{number}:"]):
+                self.statements(branch)
+                self.here()
+                self.do(f"br label %{name}.end")
+        self.label(f"{name}.end")
+
+    def _tile(self, tile: Tile) -> None:
+        dtype = tile.out.dtype
+        lanes = self.module.target.machine.vector_bytes // dtype.itemsize
+        function = self.module.define(
+            "void", tile_function(dtype, tile.rows, tile.columns, lanes, len(tile.levels))
+        )
+        tensors = zip((tile.out, tile.left, tile.right), tile.offsets, strict=True)
+        operands = [f"ptr {self.address(tensor.storage, offset).text}" for tensor, offset in tensors]
+        sizes = [
+            tile.out_row_stride,
+            tile.left_row_stride,
+            *[size for level in tile.levels for size in level],
+        ]
+        operands += [f"i64 {self.value(index.index(size)).text}" for size in sizes]
+        self.here()
+        self.do(f"call void {function}({', '.join(operands)})")

@@ -1,0 +1,98 @@
+"""The processor, and the steps from LLVM's text to code in memory. LLVM loads when it is first needed."""
+
+import importlib
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from pullback.compiler.builder import Machine
+from pullback.compiler.printing import show
+
+
+@cache
+def _llvm() -> Any:
+    llvm = importlib.import_module("llvmlite.binding")
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm
+
+
+class Processor(NamedTuple):
+    """A model of processor and its features, by LLVM's names."""
+
+    name: str
+    features: str
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}," in self.features + ","
+
+    @property
+    def machine(self) -> Machine:
+        if self.has("avx512f"):
+            return Machine(64, 32)
+        return Machine(32, 16) if self.has("avx2") else Machine(16, 16 if self.has("sse2") else 32)
+
+
+# The x86 models that `PULLBACK_CPU` may name, with the features that the compiler asks about.
+_MODELS = {"x86-64-v2": "+sse2", "x86-64-v3": "+sse2,+avx2,+fma", "x86-64-v4": "+sse2,+avx2,+fma,+avx512f"}
+
+
+@cache
+def _host() -> Processor:
+    return Processor(_llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten())
+
+
+def processor() -> Processor:
+    """Return the processor to compile for: this one, or the older model that `PULLBACK_CPU` names."""
+    name = os.environ.get("PULLBACK_CPU")
+    if not name:
+        return _host()
+    available = [
+        model for model, features in _MODELS.items() if all(_host().has(x[1:]) for x in features.split(","))
+    ]
+    if name not in available:
+        raise ValueError(
+            f"PULLBACK_CPU is {name!r}, but this processor can run only its own code and that for {available}."
+        )
+    return Processor(name, _MODELS[name])
+
+
+@cache
+def _target_machine(target: Processor, level: int) -> Any:
+    return (
+        _llvm()
+        .Target.from_default_triple()
+        .create_target_machine(target.name, target.features, opt=level, reloc="pic", codemodel="small")
+    )
+
+
+def object_code(text: str, target: Processor, level: int) -> bytes:
+    """Return the machine code of a module. Its only pass turns stack slots into registers."""
+    llvm, machine = _llvm(), _target_machine(target, level)
+    # A context never gives memory back, so each module gets its own.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        if level:
+            with llvm.create_new_module_pass_manager() as passes:
+                passes.add_sroa_pass()
+                passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+            show("assembly", lambda: machine.emit_assembly(module.clone()))
+        return machine.emit_object(module)  # type: ignore[no-any-return]
+
+
+class Library:
+    """Object code in memory. It is freed with this object."""
+
+    def __init__(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> None:
+        llvm = _llvm()
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        for name, address in imports.items():
+            builder.import_symbol(name, address)
+        for name in exports:
+            builder.export_symbol(name)
+        # One that several libraries share would keep growing after they are gone.
+        engine = llvm.create_lljit_compiler()
+        self._tracker = builder.link(engine, "pullback")
+        self._tracker.engine = engine  # It has to outlive the tracker.
+        self.addresses: dict[str, int] = {name: self._tracker[name] for name in exports}

@@ -1,0 +1,115 @@
+"""Places each temporary tensor. Those whose lifetimes do not overlap share bytes."""
+
+import bisect
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pullback.compiler.graph import Tensor
+from pullback.compiler.statements import Program, Statement, Switch, is_nest
+
+ALIGNMENT = 64
+# Tensors of up to this many bytes go on the stack, where they may become registers, until that holds the total.
+_LARGEST_ON_STACK = 256
+_MOST_ON_STACK = 128 << 10
+
+
+class Plan(NamedTuple):
+    """Offsets in the program's arena and in each thread's scratch area, and the tensors on the stack."""
+
+    arena: dict[Tensor, int]
+    scratch: dict[Tensor, int]
+    stack: set[Tensor]
+    arena_bytes: int
+    scratch_bytes: int
+
+
+def aligned(size: int) -> int:
+    """Round a number of bytes up to whole cache lines."""
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def plan_memory(program: Program) -> Plan:
+    """Return a place for each storage that the caller does not supply."""
+    lifetimes = _lifetimes(program.body)
+    for tensor in (*program.inputs, *program.outputs):
+        lifetimes.pop(tensor.storage, None)
+    sizes = {tensor: tensor.nbytes * program.private.get(tensor, 1) for tensor in lifetimes}
+    stack, used = set(), 0
+    for tensor, size in sizes.items():
+        if size <= _LARGEST_ON_STACK and used < _MOST_ON_STACK:
+            stack.add(tensor)
+            used += size
+    (arena, arena_bytes), (scratch, scratch_bytes) = (
+        _pack(
+            {
+                x: span
+                for x, span in lifetimes.items()
+                if x not in stack and (x in program.private) == private
+            },
+            sizes,
+        )
+        for private in (False, True)
+    )
+    return Plan(arena, scratch, stack, arena_bytes, scratch_bytes)
+
+
+def _lifetimes(body: Sequence[Statement]) -> dict[Tensor, list[int]]:
+    """Return the first and the last step at which each storage holds a value."""
+    spans: dict[Tensor, list[int]] = {}
+    clock = 0
+
+    def visit(statements: Sequence[Statement]) -> None:
+        nonlocal clock
+        for statement in statements:
+            clock += 1
+            start = clock
+            is_block = bool(statement.children) and not is_nest(statement)
+            for tensor, _, _ in statement.own_accesses() if is_block else statement.accesses:
+                spans.setdefault(tensor.storage, [clock, clock])[1] = clock
+            if is_block:
+                visit(statement.children)
+                if not isinstance(statement, Switch):
+                    loops.append((start, clock, statement))
+
+    loops: list[tuple[int, int, Statement]] = []
+    visit(body)
+    # What crosses the edge of a loop is needed in each of its steps.
+    for start, end, loop in loops:
+        for tensor, _, _ in loop.accesses:
+            span = spans[tensor.storage]
+            if span[0] <= start or span[1] > end:
+                span[:] = min(span[0], start), max(span[1], end)
+    return spans
+
+
+def _pack(lifetimes: dict[Tensor, list[int]], sizes: dict[Tensor, int]) -> tuple[dict[Tensor, int], int]:
+    """Give each tensor, in order of birth, the smallest gap that holds it."""
+    events = [(span[end], end, number) for number, span in enumerate(lifetimes.values()) for end in (0, 1)]
+    tensors, offsets = list(lifetimes), dict[Tensor, int]()
+    gaps: list[tuple[int, int]] = []
+    top = 0
+    for _, is_death, number in sorted(events):
+        tensor = tensors[number]
+        size = aligned(sizes[tensor])
+        if is_death:
+            _release(gaps, offsets[tensor], offsets[tensor] + size)
+        elif fitting := [gap for gap in gaps if gap[1] - gap[0] >= size]:
+            start, end = min(fitting, key=lambda gap: gap[1] - gap[0])
+            at = bisect.bisect_left(gaps, (start, end))
+            gaps[at : at + 1] = [(start + size, end)] * (start + size < end)
+            offsets[tensor] = start
+        else:
+            offsets[tensor] = gaps.pop()[0] if gaps and gaps[-1][1] == top else top
+            top = offsets[tensor] + size
+    return offsets, top
+
+
+def _release(gaps: list[tuple[int, int]], start: int, end: int) -> None:
+    first = last = bisect.bisect_left(gaps, (start, end))
+    if first and gaps[first - 1][1] == start:
+        first -= 1
+        start = gaps[first][0]
+    if last < len(gaps) and gaps[last][0] == end:
+        end = gaps[last][1]
+        last += 1
+    gaps[first:last] = [(start, end)]

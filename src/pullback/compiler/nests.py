@@ -1,0 +1,145 @@
+"""Turns a fused graph into statements: a loop nest for each kernel."""
+
+from collections.abc import Sequence
+
+from pullback.compiler import index, scalar
+from pullback.compiler.expression import Expr, walk
+from pullback.compiler.fusion import Fusion, Kernel, plain_write
+from pullback.compiler.graph import Body, Choice, Graph, Node, Repeat, Routine, Tensor, Update, Write
+from pullback.compiler.statements import Copy, Loop, Moves, Program, Statement, Store, Switch, While
+
+
+def build_program(graph: Graph, fusion: Fusion) -> Program:
+    """Return the statements that run a graph's kernels."""
+    outputs = [result.like(graph.body.block) for result in graph.body.results]
+    return Program(graph.inputs, outputs, _Nests(fusion).body(graph.body, outputs))
+
+
+class _Nests:
+    def __init__(self, fusion: Fusion) -> None:
+        self.fusion = fusion
+        self.resolved: dict[Expr, Expr] = {}
+
+    def resolve(self, expr: Expr) -> Expr:
+        """Return `expr` with each read replaced by a formula or a load."""
+        if not expr.args and expr.op != "read":
+            return expr
+        result = self.resolved.get(expr)
+        if result is None:
+            if expr in self.fusion.inlined:
+                result = self.resolve(self.fusion.inlined[expr])
+            elif expr.op == "read":
+                result = expr.attribute.load(self.offset(expr.attribute, expr.args))
+            else:
+                result = scalar.with_operands(expr, tuple([self.resolve(arg) for arg in expr.args]))
+            self.resolved[expr] = result
+        return result
+
+    def offset(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
+        return index.flatten([self.resolve(position) for position in indices], tensor.shape)
+
+    def body(self, body: Body, targets: Sequence[Tensor]) -> list[Statement]:
+        statements = [statement for node in body.block.nodes for statement in self.node(node)]
+        return [
+            *statements,
+            Moves([pair for pair in zip(targets, body.results, strict=True) if pair[0].size]),
+        ]
+
+    def node(self, node: Node) -> list[Statement]:
+        kernels = self.fusion.kernels.get(node, [])
+        if isinstance(node, Routine):
+            return [node.statement] if node in self.fusion.kernels else []
+        if isinstance(node, Choice):
+            return [Switch(node.selector, [self.body(branch, node.outputs) for branch in node.branches])]
+        if isinstance(node, Update) and node.base is not None and kernels:
+            return self.update(node, kernels)
+        statements = list(map(self.kernel, kernels))
+        if isinstance(node, Repeat):
+            for output, carry in zip(node.outputs, node.carries, strict=True):
+                output.share(carry)
+            body = self.body(node.body, node.carries)
+            if node.counter is None:
+                return [*statements, While(node.carries[0], body)]
+            return [*statements, Loop(node.counter, body, int(node.independent), is_block=True)]
+        return statements
+
+    def kernel(self, kernel: Kernel) -> Statement:
+        tensor, write = kernel.tensor, kernel.write
+        store = self.store(tensor, write)
+        value = store.value
+        if value.op == "load" and value.args[0] is store.offset and _covers(write, tensor):
+            if value.attribute.size == tensor.size and write is not getattr(tensor, "write", None):
+                return Copy(tensor, value.attribute)
+        return _nest(write, store)
+
+    def store(self, tensor: Tensor, write: Write) -> Store:
+        value, guard = self.resolve(write.value), self.resolve(write.guard)
+        return Store(tensor, self.offset(tensor, write.target), value, guard, write.combine)
+
+    def update(self, update: Update, kernels: Sequence[Kernel]) -> list[Statement]:
+        """Return the statements of an update, such that its writes do not read the memory that it may reuse."""
+        first = self.kernel(kernels[0])
+        if not isinstance(first, Copy):
+            return [first, *map(self.kernel, kernels[1:])]
+        before: list[Statement] = []
+        writes: list[Statement] = []
+        for kernel in kernels[1:]:
+            write, store = kernel.write, self.store(update, kernel.write)
+            loads = [
+                part for part in walk([store.value]) if part.op == "load" and part.attribute is first.source
+            ]
+            if (
+                loads
+                and len(kernels) == 2
+                and loads[0].args[0] is store.offset
+                and len(loads) == 1
+                and _is_one_to_one(write)
+            ):
+                old = update.like()
+                old.share(update)
+                rewriter = scalar.Rewriter("load", lambda x: old.load(x.args[0]) if x in loads else x)  # noqa: B023
+                store = Store(update, store.offset, rewriter.rewrite(store.value), store.guard, store.combine)
+            elif loads:
+                values = Tensor(update.block, tuple(map(index.extent, write.axes)), update.dtype)
+                offset = index.flatten(write.axes, values.shape)
+                saving = Store(values, offset, store.value, scalar.all_of())
+                before.append(_nest(plain_write(write.axes, write.axes, store.value), saving))
+                store = Store(update, store.offset, values.load(offset), store.guard, store.combine)
+            writes.append(_nest(write, store))
+        return [*before, first, *writes]
+
+
+def _covers(write: Write, tensor: Tensor) -> bool:
+    whole = write.axes == write.target == index.axes_of(tensor.shape)
+    return whole and write.combine is None and write.guard is scalar.all_of()
+
+
+def _is_one_to_one(write: Write) -> bool:
+    return all(_independence(write, axis) == (1, True) for axis in write.axes if axis.op == "variable")
+
+
+def _independence(write: Write, axis: Expr) -> tuple[int, bool]:
+    """Return the `grain` of the loop over `axis`, and whether it is vectorisable."""
+    if axis in write.distinct:
+        return 1, True
+    own = sum({each.variables for each in write.axes})
+    moving = [position for position in write.target if position.variables & axis.variables]
+    if not moving:
+        return 0, write.combine is not None and write.guard is scalar.all_of()
+    if any(part.op == "load" for part in walk([write.value])):  # A recurrence, which reads its own result.
+        return 0, False
+    for position in moving:
+        if position.variables & own == axis.variables:
+            if index.stride(position, axis):
+                return 1, True
+            if position.op == "floordiv" and position.args[0] is axis:
+                return position.args[1].attribute, False
+    return 0, False
+
+
+def _nest(write: Write, store: Store) -> Statement:
+    statement: Statement = store
+    for axis in reversed(write.axes):
+        if axis.op == "variable":
+            statement = Loop(axis, [statement], *_independence(write, axis))
+    return statement

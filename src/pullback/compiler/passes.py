@@ -1,0 +1,29 @@
+"""The passes that every target shares, from a graph to merged loops."""
+
+from dataclasses import replace
+
+from pullback.compiler.fusion import fuse
+from pullback.compiler.graph import Graph
+from pullback.compiler.merging import merge_loops
+from pullback.compiler.nests import build_program
+from pullback.compiler.printing import program_text, show
+from pullback.compiler.reshaping import reshape_loops
+from pullback.compiler.sharing import compute_results_in_place, reuse_dead_sources
+from pullback.compiler.statements import Program
+from pullback.compiler.verification import verify
+from pullback.core.config import settings
+
+
+def reached(stage: str, program: Program) -> Program:
+    """Print and check the result of a pass, as the settings ask, and return it."""
+    show(stage, lambda: program_text(program))
+    if settings.enable_checks:
+        verify(program, stage)
+    return program
+
+
+def optimise(graph: Graph) -> Program:
+    """Return the loops that compute a graph with few passes over memory and few copies."""
+    program = reached("fused", build_program(graph, fuse(graph)))
+    body = compute_results_in_place(merge_loops(reuse_dead_sources(program.body)))
+    return reached("merged", replace(program, body=list(map(reshape_loops, body))))

@@ -1,0 +1,64 @@
+"""Changes how a nest's iterations are divided among its loops, to suit its accesses. Their order stays."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from pullback.compiler import index, scalar
+from pullback.compiler.expression import Expr, variable
+from pullback.compiler.statements import Loop, Statement, Store, descendants
+
+
+def reshape_loops(statement: Statement) -> Statement:
+    """Split loops to rid their indices of divisions, and join those that run through memory as one."""
+    statement = statement.with_bodies(lambda body: list(map(reshape_loops, body)))
+    if not isinstance(statement, Loop) or statement.is_block:
+        return statement
+    if all(isinstance(child, Store) for child in statement.body):
+        return _split(statement)
+    return _collapsed(statement)
+
+
+def _parts(loop: Loop) -> Iterator[Expr]:
+    for store in descendants(loop.body):
+        if isinstance(store, Store):
+            yield from store.parts
+
+
+def _substituted(loop: Loop, values: dict[Expr, Expr]) -> list[Statement]:
+    rewriter = scalar.Rewriter("variable", lambda each: values.get(each, each))
+    return [child.rewritten(rewriter.rewrite) for child in loop.body]
+
+
+def _split(loop: Loop) -> Loop:
+    old = loop.variable
+    divisors = {
+        part.args[1].attribute
+        for part in _parts(loop)
+        if part.op in ("floordiv", "mod") and index.stride(part.args[0], old) in (1, -1)
+    }
+    size = max((size for size in divisors if size < loop.steps and loop.steps % size == 0), default=0)
+    if not size or loop.grain > 1:
+        return loop
+    outer, inner = variable(f"{old.attribute}a", loop.steps // size), variable(f"{old.attribute}b", size)
+    body = _substituted(loop, {old: outer * size + inner})
+    return replace(loop, variable=outer, body=[_split(replace(loop, variable=inner, body=body))])
+
+
+def _collapsed(loop: Loop) -> Loop:
+    inner = loop.body[0]
+    if len(loop.body) > 1 or not isinstance(inner, Loop):
+        return loop
+    if (loop.grain, loop.vectorisable) != (inner.grain, inner.vectorisable) or loop.grain > 1:
+        return loop
+    if not all(isinstance(each, Loop | Store) for each in descendants(inner.body)):
+        return loop
+    pair = loop.variable, inner.variable
+    if any(access.offset in pair for access in inner.accesses):
+        return loop
+    for part in _parts(inner):
+        if pair[0] in part.args or pair[1] in part.args:
+            terms = index.split(part)[0] if part.op == "sum" else {}
+            if not terms or terms.get(pair[0], 0) != terms.get(pair[1], 0) * inner.steps:
+                return loop
+    flat = variable(f"{loop.variable.attribute}f", loop.steps * inner.steps)
+    return replace(loop, variable=flat, body=_substituted(inner, {pair[0]: index.index(0), pair[1]: flat}))
