@@ -25,7 +25,7 @@ from pullback.compiler.graph import (
     Write,
     is_view,
 )
-from pullback.compiler.statements import HostCall, Statement
+from pullback.compiler.statements import HostCall, LibraryCall, Statement
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
 from pullback.core.jaxpr import Jaxpr
@@ -43,6 +43,12 @@ class Machine(NamedTuple):
     vector_registers: int
 
 
+class Overwritten(NamedTuple):
+    """An argument that a library function both reads and writes."""
+
+    tensor: Tensor
+
+
 class Builder:
     """Collects the nodes of a graph. Tensors have storage dtypes: a key is a `uint64`."""
 
@@ -50,6 +56,7 @@ class Builder:
         self.machine = machine
         self.root = self.block = Block(None)
         self.hosted: list[Hosted] = []
+        self.symbols: dict[str, int] = {}
 
     def inline(self, jaxpr: Jaxpr, operands: Sequence[Tensor]) -> list[Tensor]:
         """Add the equations of a program and return its results. The runtime supplies this."""
@@ -189,6 +196,25 @@ class Builder:
             pinned=True,
             effectful=effectful,
         )
+
+    def call_library(
+        self, name: str, address: int, arguments: Sequence[Tensor | Overwritten | ShapedArray]
+    ) -> list[Tensor]:
+        """Call a native function that takes only pointers, and return the arguments that it writes.
+
+        Those are the `Overwritten` ones, which are copied first, and the ones given as types.
+        """
+        self.symbols[symbol := f"library_{name}"] = address
+        written = [x.tensor if isinstance(x, Overwritten) else x for x in arguments if not isinstance(x, Tensor)]
+        starts = [x if isinstance(x, Tensor) else None for x in written]
+
+        def call(outputs: Sequence[Tensor]) -> Statement:
+            remaining = iter(outputs)
+            passed = tuple(x if isinstance(x, Tensor) else next(remaining) for x in arguments)
+            return LibraryCall(symbol, passed, tuple(zip(outputs, starts, strict=True)))
+
+        inputs = [x for x in (*arguments, *starts) if isinstance(x, Tensor)]
+        return self.routine(inputs, [(x.shape, x.dtype) for x in written], call)
 
     @contextmanager
     def _nested(self, is_loop: bool) -> Iterator[Body]:

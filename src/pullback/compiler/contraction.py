@@ -271,7 +271,7 @@ class _Tiling:
         right_start = self._placed(self.right, "right", self.columns)
         counts = (pieces, *(blocks.count for blocks in order))
         task = variable("tile", prod(counts))
-        part, *positions = index.unflatten(task, counts)
+        part, *positions = index.unflatten(task if task.high else index.index(0), counts)
         at, first = dict(zip(order, positions, strict=True)), part * piece
         levels = [Level(index.index(axis.extent), axis.left, axis.right) for axis in self.summed]
         levels[0] = levels[0]._replace(steps=scalar.apply("min", outermost.extent - first, piece))

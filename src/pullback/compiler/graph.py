@@ -212,6 +212,8 @@ class Graph:
     inputs: list[Tensor]
     body: Body
     hosted: list[Hosted]
+    # The addresses of the library functions that it calls.
+    symbols: dict[str, int]
 
 
 # Roughly the machine instructions in an operation, where that is not one.

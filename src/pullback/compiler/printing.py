@@ -22,6 +22,7 @@ from pullback.compiler.graph import (
 from pullback.compiler.statements import (
     Copy,
     HostCall,
+    LibraryCall,
     Loop,
     Moves,
     Program,
@@ -197,6 +198,9 @@ class _Printer:
                 f"tile {statement.rows}x{statement.columns} of {self.tensors([statement.out, statement.left, statement.right])} "
                 f"at {self.exprs(statement.offsets)} rows {statement.out_row_stride}, {statement.left_row_stride} sum {levels}"
             )
+        elif isinstance(statement, LibraryCall):
+            starts = [f"{self.tensor(output)} from {self.tensor(start)}" for output, start in statement.outputs]
+            self.line(f"{', '.join(starts)} = {statement.symbol}({self.tensors(statement.arguments)})")
         else:
             assert isinstance(statement, HostCall)
             self.line(

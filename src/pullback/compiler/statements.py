@@ -252,6 +252,25 @@ class HostCall(Statement):
         return 10_000
 
 
+@dataclass(eq=False)
+class LibraryCall(Statement):
+    """Calls a native function with the addresses of `arguments`, as Fortran does. It writes to `outputs`."""
+
+    symbol: str
+    arguments: tuple[Tensor, ...]
+    # Each with the tensor that it starts as a copy of, if any.
+    outputs: tuple[tuple[Tensor, Tensor | None], ...]
+
+    def own_accesses(self) -> Iterable[Access]:
+        written = dict(self.outputs)
+        read = [written.get(tensor, tensor) for tensor in self.arguments]
+        return [Access(x, None, False) for x in read if x] + [Access(x, None, True) for x in written]
+
+    @cached_property
+    def work(self) -> int:
+        return sum(int(tensor.size**1.5) for tensor in self.arguments)
+
+
 @dataclass
 class Program:
     """Statements, and the tensors whose memory the caller supplies."""

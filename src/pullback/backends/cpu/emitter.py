@@ -25,6 +25,7 @@ from pullback.compiler.memory import ALIGNMENT, Plan
 from pullback.compiler.statements import (
     Copy,
     HostCall,
+    LibraryCall,
     Loop,
     Program,
     Statement,
@@ -170,9 +171,9 @@ class _Function(Accessor):
         writer.do(f"ret {vector} {writer.let(f'load {vector}, ptr {slot}')}")
         # This convention saves the caller's registers here, where it is rare, and not in the caller's loop.
         function = self.module.define(
-            f"coldcc {vector}", "\n".join([f"({vector} %x) nounwind {{", *writer.lines, "}"])
+            f"preserve_allcc {vector}", "\n".join([f"({vector} %x) nounwind {{", *writer.lines, "}"])
         )
-        return self.let(f"call coldcc {vector} {function}({vector} {operands[0]})")
+        return self.let(f"call preserve_allcc {vector} {function}({vector} {operands[0]})")
 
     def instruction_for(self, expr: Expr) -> Value | None:
         if expr.op != "scale" or not self.module.target.has("avx512f"):
@@ -262,6 +263,13 @@ class _Function(Accessor):
             self._switch(statement)
         elif isinstance(statement, Tile):
             self._tile(statement)
+        elif isinstance(statement, LibraryCall):
+            for output, start in statement.outputs:
+                if start is not None:
+                    self._statement(Copy(output, start))
+            self.module.declarations[statement.symbol] = f"declare void @{statement.symbol}()"
+            addresses = ", ".join([f"ptr {self.pointer(x.storage)}" for x in statement.arguments])
+            self.do(f"call void @{statement.symbol}({addresses})")
         else:
             assert isinstance(statement, HostCall)
             addresses = self._list([*statement.inputs, *statement.outputs])

@@ -12,6 +12,8 @@ from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
 from pullback.compiler.statements import (
     Access,
+    HostCall,
+    LibraryCall,
     Loop,
     Program,
     Statement,
@@ -77,8 +79,9 @@ class _Scheduler:
             and statement.steps >= 4
             and statement.work >= self.smallest_shared * vectorised
         )
-        body = self.block(
-            statement.body, enclosing | statement.variable.variables, may_share and not threaded
+        # Libraries have threads of their own, and need more stack than ours have.
+        threaded &= not any(isinstance(inner, HostCall | LibraryCall) for inner in descendants(statement.body))
+        body = self.block(statement.body, enclosing | statement.variable.variables, may_share and not threaded
         )
         if threaded:
             before = count_accesses(statement.body)
