@@ -162,11 +162,7 @@ def test_logsumexp_with_weights():
 
 def test_logsumexp_at_the_extremes():
     x = np.array([[np.inf, 1], [-np.inf, -np.inf], [np.nan, 1], [np.inf, -np.inf]])
-    check_values(
-        partial(nn.logsumexp, axis=1),
-        lambda x: np.max(x, 1) if np.isfinite(x).sum(1).max() < 2 else scipy.special.logsumexp(x, 1),
-        x,
-    )
+    check_values(partial(nn.logsumexp, axis=1), partial(scipy.special.logsumexp, axis=1), x)
     assert nn.logsumexp(np.ones(0)) == -np.inf
 
 
