@@ -9,7 +9,11 @@ from pullback.core.dtypes import float0
 from pullback.core.types import ShapeDtypeStruct
 from pullback.core.values import Array, typeof
 from pullback.transforms.batching import vmap
+from pullback.transforms.callbacks import pure_callback
+from pullback.transforms.checkpointing import checkpoint, checkpoint_policies
+from pullback.transforms.closures import closure_convert
 from pullback.transforms.custom_jvp import custom_jvp
+from pullback.transforms.custom_vjp import custom_gradient, custom_vjp
 from pullback.transforms.derivatives import (
     grad,
     hessian,
@@ -25,7 +29,7 @@ from pullback.transforms.jit import clear_caches, eval_shape, jit, make_jaxpr
 
 __version__ = "0.1.0"
 
-jacobian = jacrev
+jacobian, remat = jacrev, checkpoint
 default_matmul_precision = _Option("default_matmul_precision")
 disable_jit = _Option("disable_jit")
 enable_checks = _Option("enable_checks")

@@ -25,7 +25,7 @@ from pullback.compiler.graph import (
     Write,
     is_view,
 )
-from pullback.compiler.statements import HostCall, LibraryCall, Statement
+from pullback.compiler.statements import Fence, HostCall, LibraryCall, Statement
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
 from pullback.core.jaxpr import Jaxpr
@@ -178,6 +178,15 @@ class Builder:
         block.nodes.append(Routine(block, inputs, outputs, statement(outputs), effectful))
         return outputs
 
+    def fence(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        """Return the same tensors such that work on them is done from here on, and shares nothing with earlier work."""
+        arrays = [x for x in dict.fromkeys(tensors) if x.size > 1]
+        aliases = self.routine(arrays, [(x.shape, x.dtype) for x in arrays], lambda _: Fence(), pinned=True)
+        for alias, x in zip(aliases, arrays, strict=True):
+            alias.share(x)
+        renamed = dict(zip(arrays, aliases, strict=True))
+        return [renamed.get(x, x) for x in tensors]
+
     def call_host(
         self,
         function: Callable[[list[NDArray[Any]], list[NDArray[Any]]], None],
@@ -205,7 +214,9 @@ class Builder:
         Those are the `Overwritten` ones, which are copied first, and the ones given as types.
         """
         self.symbols[symbol := f"library_{name}"] = address
-        written = [x.tensor if isinstance(x, Overwritten) else x for x in arguments if not isinstance(x, Tensor)]
+        written = [
+            x.tensor if isinstance(x, Overwritten) else x for x in arguments if not isinstance(x, Tensor)
+        ]
         starts = [x if isinstance(x, Tensor) else None for x in written]
 
         def call(outputs: Sequence[Tensor]) -> Statement:

@@ -82,7 +82,7 @@ def _summed(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor
     if places and prod(domain[len(shape) :]) > LONGEST_UNROLLED:
         strides = index.split(max(places, key=lambda place: place[0].size)[1])[0]
         order.sort(key=lambda axis: -abs(strides.get(axes[axis], 1 << 62)))
-    term = scalar.product(x, y)
+    term = scalar.product(x, y) if prod(domain[len(shape) :]) > 1 else x * y
     total = reduce_elements(
         k,
         "add",
@@ -154,7 +154,7 @@ def _tiled(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor:
         operand = right if column.right else left
         # An operand that a loop does not change is transposed once, outside it.
         moved = operand.size * (k.home([operand]) is k.block) * (column.left + column.right != 1)
-        return multiplications + 1.5 * (moved + prod(shape) * (column.out != 1))
+        return multiplications + 0.4 * moved + 0.6 * prod(shape) * (column.out != 1)
 
     column = min((axis for axis in reversed(kept) if bool(axis.left) != bool(axis.right)), key=cost)
     position = kept.index(column)
@@ -288,7 +288,8 @@ class _Tiling:
                 task, [Tile(outputs[0], *operands, offsets, *sizes, row.out, row.left, tuple(levels))], 1
             )
 
-        [partial_sums] = self.k.routine(operands, [((pieces, *self.shape), self.dtype)], nest)
+        moves = bool(self.left.start.variables | self.right.start.variables)  # with an enclosing loop
+        [partial_sums] = self.k.routine(operands, [((pieces, *self.shape), self.dtype)], nest, pinned=moves)
         if pieces == 1:
             return self.k.reshape(partial_sums, self.shape)
         return self.k.reshape(

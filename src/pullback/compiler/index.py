@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from math import gcd, prod
 
+from pullback.compiler.expression import INDEX, Expr, constant, node, variable
 from pullback.core import dtypes
 from pullback.core.types import Shape
-from pullback.compiler.expression import INDEX, Expr, constant, node, variable
 
 Terms = dict[Expr, int]
 

@@ -9,12 +9,13 @@ from __future__ import annotations
 import heapq
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from itertools import groupby
 from math import lcm
 
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
 from pullback.compiler.ownership import rows_by_storage
-from pullback.compiler.statements import HostCall, Loop, Moves, Statement, Store, descendants, is_nest
+from pullback.compiler.statements import Fence, HostCall, Loop, Moves, Statement, Store, descendants, is_nest
 
 # Estimated instructions in one merged loop; LLVM's time grows faster than the size of a function.
 _LONGEST_MERGED = 1500
@@ -60,14 +61,16 @@ def merge_loops(
     statements: Sequence[Statement], enclosing: int = 0, in_nest: bool = False
 ) -> list[Statement]:
     """Return the statements of a block, or of a loop inside the loops `enclosing`, with fewer loops."""
-    ending = [statement for statement in statements[-1:] if isinstance(statement, Moves)]
-    statements = statements[: len(statements) - len(ending)]
-    if sum(map(is_nest, statements)) > 1:
-        items = [_Item(statement, position, enclosing) for position, statement in enumerate(statements)]
-        _classify(items, in_nest)
-        _find_levels(items)
-        statements = [_merged(group) for group in _in_order(_groups(items))]
-    return [*[_merged_inside(statement, enclosing) for statement in statements], *ending]
+    merged: list[Statement] = []
+    for is_barrier, group in groupby(statements, lambda statement: isinstance(statement, Moves | Fence)):
+        run = [statement for statement in group if not isinstance(statement, Fence)]
+        if not is_barrier and sum(map(is_nest, run)) > 1:
+            items = [_Item(statement, position, enclosing) for position, statement in enumerate(run)]
+            _classify(items, in_nest)
+            _find_levels(items)
+            run = [_merged(group) for group in _in_order(_groups(items))]
+        merged += [_merged_inside(statement, enclosing) for statement in run]
+    return merged
 
 
 def _merged_inside(statement: Statement, enclosing: int) -> Statement:

@@ -26,4 +26,4 @@ def optimise(graph: Graph) -> Program:
     """Return the loops that compute a graph with few passes over memory and few copies."""
     program = reached("fused", build_program(graph, fuse(graph)))
     body = compute_results_in_place(merge_loops(reuse_dead_sources(program.body)))
-    return reached("merged", replace(program, body=list(map(reshape_loops, body))))
+    return reached("merged", replace(program, body=reshape_loops(body)))

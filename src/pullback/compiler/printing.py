@@ -21,6 +21,7 @@ from pullback.compiler.graph import (
 )
 from pullback.compiler.statements import (
     Copy,
+    Fence,
     HostCall,
     LibraryCall,
     Loop,
@@ -30,9 +31,9 @@ from pullback.compiler.statements import (
     Store,
     Switch,
     Tile,
+    Transposition,
     While,
 )
-
 from pullback.core.dtypes import DType
 
 STAGES = ("jaxpr", "graph", "fused", "merged", "scheduled", "llvm", "assembly")
@@ -198,8 +199,18 @@ class _Printer:
                 f"tile {statement.rows}x{statement.columns} of {self.tensors([statement.out, statement.left, statement.right])} "
                 f"at {self.exprs(statement.offsets)} rows {statement.out_row_stride}, {statement.left_row_stride} sum {levels}"
             )
+        elif isinstance(statement, Transposition):
+            tensors, offsets = (
+                self.tensors([statement.target, statement.source]),
+                self.exprs(statement.offsets),
+            )
+            self.line(f"transpose {statement.size} of {tensors} at {offsets} rows {statement.row_strides}")
+        elif isinstance(statement, Fence):
+            self.line("fence")
         elif isinstance(statement, LibraryCall):
-            starts = [f"{self.tensor(output)} from {self.tensor(start)}" for output, start in statement.outputs]
+            starts = [
+                f"{self.tensor(output)} from {self.tensor(start)}" for output, start in statement.outputs
+            ]
             self.line(f"{', '.join(starts)} = {statement.symbol}({self.tensors(statement.arguments)})")
         else:
             assert isinstance(statement, HostCall)

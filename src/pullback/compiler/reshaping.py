@@ -1,21 +1,43 @@
 """Changes how a nest's iterations are divided among its loops, to suit its accesses. Their order stays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from pullback.compiler import index, scalar
-from pullback.compiler.expression import Expr, variable
+from pullback.compiler.expression import INDEX, Expr, variable
 from pullback.compiler.statements import Loop, Statement, Store, descendants
 
+# A loop is cut where a test on its variable changes only into pieces that fill a few vectors.
+_SHORTEST_PIECE = 16
 
-def reshape_loops(statement: Statement) -> Statement:
-    """Split loops to rid their indices of divisions, and join those that run through memory as one."""
-    statement = statement.with_bodies(lambda body: list(map(reshape_loops, body)))
-    if not isinstance(statement, Loop) or statement.is_block:
-        return statement
-    if all(isinstance(child, Store) for child in statement.body):
-        return _split(statement)
-    return _collapsed(statement)
+
+def reshape_loops(statements: Sequence[Statement]) -> list[Statement]:
+    """Cut and split loops to rid them of tests and divisions, and join those that run through memory as one."""
+    reshaped: list[Statement] = []
+    for statement in statements:
+        statement = statement.with_bodies(reshape_loops)
+        if not isinstance(statement, Loop) or statement.is_block:
+            reshaped.append(statement)
+        elif all(isinstance(child, Store) for child in statement.body):
+            reshaped += map(_split, _cut(statement))
+        else:
+            reshaped.append(_collapsed(statement))
+    return reshaped
+
+
+def _cut(loop: Loop) -> list[Loop]:
+    edges, old = {0, loop.steps}, loop.variable
+    for part in _parts(loop):
+        if part.op in ("lt", "le") and part.args[0].dtype is INDEX and part.variables == old.variables:
+            terms, shift = index.split(part.args[0] - part.args[1] + (part.op == "lt"))
+            if terms in ({old: 1}, {old: -1}):
+                edges.add(1 - shift if terms[old] > 0 else shift)
+    spans = list(pairwise(sorted(edges)))
+    if len(spans) == 1 or loop.grain != 1 or any(end - start < _SHORTEST_PIECE for start, end in spans):
+        return [loop]
+    pieces = [(variable(f"{old.attribute}c", end - start), start) for start, end in spans]
+    return [replace(loop, variable=new, body=substituted(loop, {old: new + start})) for new, start in pieces]
 
 
 def _parts(loop: Loop) -> Iterator[Expr]:
@@ -24,7 +46,8 @@ def _parts(loop: Loop) -> Iterator[Expr]:
             yield from store.parts
 
 
-def _substituted(loop: Loop, values: dict[Expr, Expr]) -> list[Statement]:
+def substituted(loop: Loop, values: dict[Expr, Expr]) -> list[Statement]:
+    """Return a loop's body with variables replaced."""
     rewriter = scalar.Rewriter("variable", lambda each: values.get(each, each))
     return [child.rewritten(rewriter.rewrite) for child in loop.body]
 
@@ -40,7 +63,7 @@ def _split(loop: Loop) -> Loop:
     if not size or loop.grain > 1:
         return loop
     outer, inner = variable(f"{old.attribute}a", loop.steps // size), variable(f"{old.attribute}b", size)
-    body = _substituted(loop, {old: outer * size + inner})
+    body = substituted(loop, {old: outer * size + inner})
     return replace(loop, variable=outer, body=[_split(replace(loop, variable=inner, body=body))])
 
 
@@ -61,4 +84,4 @@ def _collapsed(loop: Loop) -> Loop:
             if not terms or terms.get(pair[0], 0) != terms.get(pair[1], 0) * inner.steps:
                 return loop
     flat = variable(f"{loop.variable.attribute}f", loop.steps * inner.steps)
-    return replace(loop, variable=flat, body=_substituted(inner, {pair[0]: index.index(0), pair[1]: flat}))
+    return replace(loop, variable=flat, body=substituted(inner, {pair[0]: index.index(0), pair[1]: flat}))

@@ -40,6 +40,11 @@ class Statement:
     def accesses(self) -> list[Access]:
         return [*self.own_accesses(), *[access for child in self.children for access in child.accesses]]
 
+    @property
+    def writes(self) -> frozenset[Tensor]:
+        """The storages that the statement writes."""
+        return frozenset([access.tensor.storage for access in self.accesses if access.is_write])
+
     @cached_property
     def work(self) -> int:
         """An estimate of the scalar instructions that running the statement takes."""
@@ -117,6 +122,10 @@ class Moves(Statement):
 
     def own_accesses(self) -> Iterable[Access]:
         return [access for pair in self.pairs for access in Copy(*pair).own_accesses()]
+
+
+class Fence(Statement):
+    """Keeps the loops before it apart from those after it."""
 
 
 @dataclass(eq=False)
@@ -233,6 +242,24 @@ class Tile(Statement):
         out, left, right = map(rewrite, self.offsets)
         levels = tuple(level._replace(steps=rewrite(level.steps)) for level in self.levels)
         return replace(self, offsets=(out, left, right), levels=levels)
+
+
+@dataclass(eq=False)
+class Transposition(Statement):
+    """Copies a square block with rows and columns swapped. Offsets and strides are the target's, then the source's."""
+
+    target: Tensor
+    source: Tensor
+    offsets: tuple[Expr, Expr]
+    size: int
+    row_strides: tuple[int, int]
+
+    def own_accesses(self) -> Iterable[Access]:
+        return Access(self.source, None, False), Access(self.target, None, True)
+
+    @cached_property
+    def work(self) -> int:
+        return 8 * self.size**2
 
 
 @dataclass(eq=False)

@@ -3,6 +3,20 @@
 from pullback.core.primitive import Primitive as _Primitive
 from pullback.core.primitive import builtin_primitives as _builtin_primitives
 from pullback.core.types import broadcast_shapes
+from pullback.lax.collectives import (
+    all_gather,
+    all_to_all,
+    axis_index,
+    axis_size,
+    pmax,
+    pmean,
+    pmin,
+    ppermute,
+    pshuffle,
+    psum,
+    psum_scatter,
+    pswapaxes,
+)
 from pullback.lax.conversions import (
     bitcast_convert_type,
     broadcasted_iota,
@@ -165,10 +179,12 @@ from pullback.lax.slicing import (
     slice,
     slice_in_dim,
 )
+from pullback.lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
 from pullback.lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
 from pullback.primitives.addressing import GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers
 from pullback.primitives.convolution import ConvDimensionNumbers
 from pullback.transforms.control_flow import associative_scan, cond, fori_loop, map, scan, switch, while_loop
+from pullback.transforms.solves import custom_linear_solve, custom_root
 
 
 def __getattr__(name: str) -> _Primitive:

@@ -52,7 +52,9 @@ class Executable:
                 lowering.root, [x if source is None else nothing for x, source in zip(results, forwarded)]
             )
             constants = list(lowering.constants.values())
-            graph = Graph(arguments + [tensor for tensor, _ in constants], body, lowering.hosted, lowering.symbols)
+            graph = Graph(
+                arguments + [tensor for tensor, _ in constants], body, lowering.hosted, lowering.symbols
+            )
             contents = [_contiguous(array) for _, array in constants]
             interface = Interface(
                 self.in_avals, contents, jaxpr.out_avals, forwarded, partial(_call_host, graph.hosted)

@@ -12,8 +12,8 @@ from pullback.core.jaxpr import DebugInfo, Jaxpr
 from pullback.core.pytree import PyTreeDef, keystr, tree_flatten, tree_flatten_with_path
 from pullback.core.staging import stage
 from pullback.core.tracing import Tracer, ambient
-from pullback.core.types import ShapedArray
-from pullback.core.values import Array, Value, as_array, is_array_like
+from pullback.core.types import ShapedArray, ShapeDtypeStruct
+from pullback.core.values import Array, Value, as_array, is_array_like, typeof
 
 Function = Callable[..., Any]
 
@@ -62,6 +62,15 @@ def as_arrays(leaves: Iterable[Any], describe: Callable[[int], str]) -> list[Arr
             leaf = as_array(leaf)
         arrays.append(leaf)
     return arrays
+
+
+def abstract_value(x: Any) -> ShapedArray:
+    """Return the type of an array, or of any object with a shape and a dtype."""
+    if isinstance(x, ShapedArray):
+        return x
+    if not isinstance(x, Value) and hasattr(x, "shape") and hasattr(x, "dtype"):
+        return typeof(ShapeDtypeStruct(x.shape, x.dtype, weak_type=getattr(x, "weak_type", False)))
+    return typeof(x)
 
 
 def flatten_arrays(tree: Any, what: str) -> tuple[list[Array], PyTreeDef]:
@@ -163,10 +172,11 @@ def trace_function(
     longer for it. The jaxpr's consts may be tracers.
     """
     try:
+        kind = hash(call), call
         signatures, reference = _traced.setdefault(function, {}), weakref.ref(function)
     except TypeError:  # It cannot be hashed or weakly referred to.
-        signatures, reference = {}, lambda: function  # type: ignore[assignment]
-    key = (settings.trace_key, ambient.axes, ambient.fold_constants, call, in_tree, *avals)
+        kind, signatures, reference = None, {}, lambda: function  # type: ignore[assignment]
+    key = (settings.trace_key, ambient.axes, ambient.fold_constants, kind, in_tree, *avals)
     if (traced := signatures.get(key)) is None:
         flat = FlatFunction(partial(call, function), in_tree, name=name_of(function))
         debug_info = DebugInfo(

@@ -15,6 +15,7 @@ from pullback.core.values import Array
 from pullback.runtime.executable import executable_of
 from pullback.transforms.batching import NO_AXIS_NAME, Dims, batch_jaxpr
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
+from pullback.transforms.guards import guarded_jaxpr, needs_guard
 from pullback.transforms.partial_eval import PartialEvalTrace, split_jaxpr
 from pullback.transforms.transposition import linear_flags, spread_cotangents, transpose_jaxpr
 
@@ -98,6 +99,11 @@ class Call(HigherOrder):
     def prune(self, eqn: JaxprEqn, used: Sequence[bool]) -> JaxprEqn:
         jaxpr, used_inputs = dce_jaxpr(eqn.params["jaxpr"], used)
         return pruned(eqn, used_inputs, used, jaxpr=jaxpr)
+
+    def guarded(self, taken: Array, args: Sequence[Any], params: Params) -> Any:
+        if not needs_guard(params["jaxpr"]):
+            return args, params
+        return [taken, *args], params | {"jaxpr": guarded_jaxpr(params["jaxpr"])}
 
     def lower(self, k: Builder, out: Any, *operands: Tensor, jaxpr: Jaxpr, **params: Any) -> list[Tensor]:
         return k.inline(jaxpr, operands)

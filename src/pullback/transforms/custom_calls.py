@@ -6,16 +6,28 @@ work under `vmap`. Staging records the first function at once and the rules when
 
 import inspect
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
 from pullback.core.jaxpr import Jaxpr, JaxprEqn, Var
 from pullback.core.pruning import dce_jaxpr
+from pullback.core.pytree import tree_flatten
 from pullback.core.staging import StagingTrace
+from pullback.core.tracing import Tracer
 from pullback.core.types import ShapedArray
-from pullback.core.values import Array
-from pullback.transforms.arguments import Function, as_positions, name_of
+from pullback.core.values import Array, to_user
+from pullback.primitives.elementwise import stop_gradient_p
+from pullback.transforms.arguments import (
+    FlatFunction,
+    Function,
+    as_positions,
+    flatten_arrays,
+    like,
+    name_of,
+    with_others_fixed,
+)
 from pullback.transforms.calls import HigherOrder, Params, pruned
 from pullback.transforms.partial_eval import PartialEvalTrace
 
@@ -104,7 +116,46 @@ def parameter_positions(signature: inspect.Signature) -> dict[str, int]:
     return {each.name: at for at, each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD}
 
 
-def nondiff_positions(function: Function, numbers: Sequence[int], names: Sequence[str]) -> tuple[int, ...]:
-    """Return the positions of the arguments that are not differentiated."""
-    named = [parameter_positions(inspect.signature(function))[name] for name in names]
-    return tuple(sorted({*as_positions(numbers), *named}))
+class CustomFunction:
+    """What `custom_jvp` and `custom_vjp` share: a function, of which some arguments are not differentiated."""
+
+    symbolic_zeros = False
+
+    def __init__(
+        self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
+    ) -> None:
+        like(fun)(self)  # type: ignore[arg-type]
+        named = [parameter_positions(inspect.signature(fun))[name] for name in nondiff_argnames]
+        self.fun, self.nondiff_argnums = fun, tuple(sorted({*as_positions(nondiff_argnums), *named}))
+
+    def separate(self, args: Sequence[Any], kwargs: Params) -> tuple[Function, list[Any], tuple[Any, ...]]:
+        """Return a decorator that fixes the arguments that are not differentiated, those, and the others."""
+        args = positional_arguments(self.fun, args, kwargs)
+        if not self.nondiff_argnums:
+            return lambda function: function, [], tuple(args)
+        fixed = sorted({at % len(args) for at in self.nondiff_argnums})
+        args = [_stopped(arg) if at in fixed else arg for at, arg in enumerate(args)]
+        varied = [at for at in range(len(args)) if at not in fixed]
+        narrow = partial(with_others_fixed, positions=varied, args=args, kwargs={})
+        return narrow, [args[at] for at in fixed], tuple([args[at] for at in varied])
+
+    def flattened(self, function: Function, args: tuple[Any, ...]) -> tuple[list[Array], FlatFunction]:
+        """Return the leaves of the differentiated arguments, and the function of those."""
+        leaves, in_tree = flatten_arrays(args, f"The argument of {name_of(function)} at ")
+        return leaves, FlatFunction(function, in_tree)
+
+    def bound(
+        self, primitive: CustomCall, leaves: Sequence[Array], flat: FlatFunction, rule: Subfunction
+    ) -> Any:
+        """Return the function's result."""
+        outs = primitive.bind(*leaves, subfuns=(Subfunction(flat), rule), symbolic_zeros=self.symbolic_zeros)
+        return flat.out_tree.unflatten(map(to_user, outs))
+
+
+def _stopped(tree: Any) -> Any:
+    leaves, treedef = tree_flatten(tree)
+    if not any(isinstance(leaf, Tracer) for leaf in leaves):
+        return tree
+    return treedef.unflatten(
+        stop_gradient_p.bind(leaf) if isinstance(leaf, Tracer) else leaf for leaf in leaves
+    )

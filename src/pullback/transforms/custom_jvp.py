@@ -1,9 +1,8 @@
 """`custom_jvp`: a function whose forward derivative its author supplies."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial, update_wrapper
+from functools import cache, partial
 from itertools import compress
-from types import MethodType
 from typing import Any
 
 from pullback.core import dtypes
@@ -13,28 +12,27 @@ from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.pytree import PyTreeDef, tree_flatten, tree_map
 from pullback.core.staging import StagingTrace, hoist_tracers, stage
 from pullback.core.types import ShapedArray
-from pullback.core.values import Array, Value, as_array, to_user, typeof
+from pullback.core.values import Array, as_array, to_user, typeof
 from pullback.core.zeros import SymbolicZero, Zero
-from pullback.primitives.elementwise import stop_gradient_p
-from pullback.primitives.structure import batch_at, instantiate_zeros
+from pullback.primitives.slicing import slice_in_dim
+from pullback.primitives.structure import batch_at, instantiate_zeros, squeeze
 from pullback.transforms.arguments import (
     FlatFunction,
     Function,
     flatten_arrays,
     leaf_paths,
     name_of,
-    with_others_fixed,
 )
 from pullback.transforms.batching import Dims, batch_flat, mapped_aval, unmapped_aval
 from pullback.transforms.calls import Params
 from pullback.transforms.custom_calls import (
     CustomCall,
+    CustomFunction,
     Subfunction,
-    nondiff_positions,
-    positional_arguments,
     stage_rule,
 )
 from pullback.transforms.forward import closed_over_error, nonzero_flags, nonzeros, with_zeros
+from pullback.transforms.guards import run_guarded
 
 
 class CustomJVPCall(CustomCall):
@@ -57,15 +55,14 @@ class CustomJVPCall(CustomCall):
                     value = Zero(unmapped_aval(axis.size, wanted, value.aval))
                 elif wanted is not None:
                     value = batch_at(value, dim, axis.size, wanted)
+                elif dim is not None:  # The members share this result, and so they share its tangent.
+                    value = squeeze(slice_in_dim(value, 0, 1, dim), [dim])
                 results.append(value)
             return results
 
         def function(*xs: Array) -> list[Array]:
             outs, found = batch_flat(subfuns[0], axis, xs, dims)
-            # A tangent may be batched although its primal is not, and then both have to be.
-            settled.append(
-                tuple(0 if dim is None and any(each is not None for each in dims) else dim for dim in found)
-            )
+            settled.append(found)
             return placed(outs, found)
 
         def rule(*args: Any) -> list[Any]:
@@ -103,14 +100,18 @@ class CustomJVPCall(CustomCall):
             self, [*closed_over, *args], recorded | {"symbolic_zeros": params["symbolic_zeros"]}
         )
 
-    def with_extra_operand(self, subfuns: Sequence[Subfunction], run: Function) -> Sequence[Subfunction]:
-        """Return the functions with a new first operand, a boolean, each called as `run(operand, function, ...)`."""
+    def guarded(self, taken: Array, args: Sequence[Any], params: Params) -> Any:
+        function, rule = params["subfuns"]
 
-        def rule(*args: Any) -> Any:
-            (extra, *primals), (_, *tangents) = cut(args, len(args) // 2)
-            return run(extra, subfuns[1], *primals, *tangents)
+        def guarded_rule(*args: Any) -> Any:
+            (taken, *primals), (_, *tangents) = cut(args, len(args) // 2)
+            return run_guarded(taken, rule, *primals, *tangents)
 
-        return Subfunction(lambda extra, *args: run(extra, subfuns[0], *args)), Subfunction(rule)
+        subfuns = (
+            Subfunction(lambda taken, *args: run_guarded(taken, function, *args)),
+            Subfunction(guarded_rule),
+        )
+        return [taken, *args], params | {"subfuns": subfuns}
 
     def get_bind_params(self, params: Params) -> Params:
         def rule(*args: Any) -> list[Any]:
@@ -135,16 +136,10 @@ def as_rule_sees(tangent: Any, symbolic_zeros: bool) -> Any:
     return SymbolicZero(tangent.aval) if symbolic_zeros else to_user(instantiate_zeros(tangent))
 
 
-class custom_jvp:  # noqa: N801 (JAX's name)
+class custom_jvp(CustomFunction):  # noqa: N801 (JAX's name)
     """Wraps a function so that forward and reverse differentiation use the rule given to `defjvp`."""
 
-    def __init__(
-        self, fun: Function, nondiff_argnums: Sequence[int] = (), nondiff_argnames: Sequence[str] = ()
-    ) -> None:
-        update_wrapper(self, fun)  # type: ignore[arg-type,unused-ignore]
-        self.fun, self.nondiff_argnums = fun, nondiff_positions(fun, nondiff_argnums, nondiff_argnames)
-        self.jvp: Function | None = None
-        self.symbolic_zeros = False
+    jvp: Function | None = None
 
     def defjvp(self, jvp: Function, symbolic_zeros: bool = False) -> Function:
         """Set the rule `jvp(*nondiff_args, primals, tangents) -> (result, tangent)`."""
@@ -172,37 +167,15 @@ class custom_jvp:  # noqa: N801 (JAX's name)
 
         self.defjvp(rule, symbolic_zeros=True)
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else MethodType(self, instance)
-
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        name, rule = name_of(self.fun), self.jvp
-        if rule is None:
-            raise AttributeError(f"No JVP defined for custom_jvp function {name}. Give it one with defjvp.")
-        args, function = tuple(positional_arguments(self.fun, args, kwargs)), self.fun
-        if self.nondiff_argnums:
-            fixed = {at % len(args) for at in self.nondiff_argnums}
-            args = tuple(_stopped(arg) if at in fixed else arg for at, arg in enumerate(args))
-            varied = [at for at in range(len(args)) if at not in fixed]
-            function, rule = (
-                with_others_fixed(function, varied, args, {}),
-                partial(rule, *[args[at] for at in sorted(fixed)]),
+        if self.jvp is None:
+            raise AttributeError(
+                f"No JVP defined for custom_jvp function {name_of(self.fun)}. Give it one with defjvp."
             )
-            args = tuple([args[at] for at in varied])
-        leaves, in_tree = flatten_arrays(args, f"The argument of {name} at ")
-        flat = FlatFunction(function, in_tree)
-        subfuns = Subfunction(flat), Subfunction(_flat_rule(flat, rule, self.symbolic_zeros))
-        outs = custom_jvp_call_p.bind(*leaves, subfuns=subfuns, symbolic_zeros=self.symbolic_zeros)
-        return flat.out_tree.unflatten(map(to_user, outs))
-
-
-def _stopped(tree: Any) -> Any:
-    leaves, treedef = tree_flatten(tree)
-    if not any(isinstance(leaf, Value) and type(leaf) is not Array for leaf in leaves):
-        return tree
-    return treedef.unflatten(
-        stop_gradient_p.bind(leaf) if isinstance(leaf, Value) else leaf for leaf in leaves
-    )
+        narrow, fixed, varied = self.separate(args, kwargs)
+        leaves, flat = self.flattened(narrow(self.fun), varied)
+        rule = _flat_rule(flat, partial(self.jvp, *fixed), self.symbolic_zeros)
+        return self.bound(custom_jvp_call_p, leaves, flat, Subfunction(rule))
 
 
 def _flat_rule(flat: FlatFunction, rule: Function, symbolic_zeros: bool) -> Callable[..., list[Any]]:

@@ -14,8 +14,8 @@ from pullback.core.types import ShapedArray, array_type
 from pullback.core.values import Array, as_array, to_user, typeof
 from pullback.core.zeros import UndefinedPrimal, Zero
 from pullback.primitives.elementwise import convert
-from pullback.primitives.structure import full, instantiate_zeros, iota, reshape
 from pullback.primitives.slicing import slice_in_dim
+from pullback.primitives.structure import full, instantiate_zeros, iota, reshape
 from pullback.transforms.arguments import (
     FlatFunction,
     Function,

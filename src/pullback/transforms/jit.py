@@ -18,10 +18,11 @@ from pullback.core.staging import hoist_tracers
 from pullback.core.tracing import NamedAxis, Tracer, ambient, ambient_set
 from pullback.core.tree_codegen import specialised_flatten, specialised_unflatten
 from pullback.core.types import ShapedArray, ShapeDtypeStruct
-from pullback.core.values import Array, Value, to_user, typeof
+from pullback.core.values import Array, to_user
 from pullback.runtime.executable import Executable, executable_of
 from pullback.transforms.arguments import (
     Function,
+    abstract_value,
     argument_names,
     as_arrays,
     as_positions,
@@ -96,10 +97,16 @@ class Tracing:
     """A function together with which of its arguments are static."""
 
     def __init__(
-        self, name: str, fun: Function, static_argnums: Any = None, static_argnames: Any = None
+        self,
+        name: str,
+        fun: Function,
+        static_argnums: Any = None,
+        static_argnames: Any = None,
+        by_identity: bool = False,
     ) -> None:
         check_callable(name, fun)
-        self.name, self.fun = name, fun
+        # With `by_identity`, a static argument that has no hash is accepted, and the function is traced anew.
+        self.name, self.fun, self.by_identity = name, fun, by_identity
         self.positions, self.keywords = _numbers_and_names(fun, static_argnums, static_argnames, "static")
 
     def static_places(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[int | str]:
@@ -118,6 +125,9 @@ class Tracing:
             try:
                 hash(value)
             except TypeError as error:
+                if self.by_identity:
+                    entries.append((place, type(value), value))
+                    continue
                 raise ValueError(
                     f"Non-hashable static arguments are not supported: argument {place!r} of {name_of(self.fun)} "
                     f"has the type {type(value).__name__}. Static arguments are keys of the compilation cache, so "
@@ -142,15 +152,6 @@ class Tracing:
         """Like `trace`, for arguments that may be anything with a shape and a dtype."""
         signature = self.signature(args, kwargs)
         return self.trace(signature, list(map(abstract_value, signature.leaves)))
-
-
-def abstract_value(x: Any) -> ShapedArray:
-    """Return the type of an array, or of any object with a shape and a dtype."""
-    if isinstance(x, ShapedArray):
-        return x
-    if not isinstance(x, Value) and hasattr(x, "shape") and hasattr(x, "dtype"):
-        return typeof(ShapeDtypeStruct(x.shape, x.dtype, weak_type=getattr(x, "weak_type", False)))
-    return typeof(x)
 
 
 def shapes_of(treedef: PyTreeDef, avals: Iterable[ShapedArray]) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pullback.backends.cpu.schedule import LONGEST_SHUFFLED_STRIDE
+from pullback.backends.cpu.costs import LONGEST_SHUFFLED_STRIDE
 from pullback.backends.evaluation import Evaluator, components
 from pullback.backends.scopes import Value
 from pullback.backends.text import literal, type_of
@@ -89,6 +89,8 @@ class Accessor(Evaluator):
         place = self._place(tensor, offset, component, None)
         lanes = self.vector.count if self.vector and place.stride != 0 else 1
         written = [depth for depth, scope in enumerate(self.scopes) if place.storage in scope.writes]
+        if self.vector and lanes > 1:  # Its address may be the same outside the loop, but not its meaning.
+            written.append(self.known[self.vector].depth)
         target, mask, picks, depth = self._prepare_access(place, lanes)
         depth = self.at(max([depth, *written]))
         width = lanes if picks is None else max(picks) + 1

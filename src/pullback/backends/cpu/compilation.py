@@ -41,7 +41,9 @@ def compile_graph(
         entry = _translate(graph, target) if is_watched else cached(key, lambda: _translate(graph, target))
         needs = Needs(*_NEEDS.unpack_from(entry))
         loaded = _loaded[key] = _Loaded(
-            entry[_NEEDS.size :], graph.symbols | (services().addresses if needs.uses_services else {}), ["program"]
+            entry[_NEEDS.size :],
+            graph.symbols | (services().addresses if needs.uses_services else {}),
+            ["program"],
         )
         loaded.needs = needs
     return make_builtin(loaded, loaded.needs, interface)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pullback.backends.cpu.access import Accessor, memory_dtype
 from pullback.backends.cpu.native import Processor
-from pullback.backends.cpu.tile import tile_function
+from pullback.backends.cpu.tile import tile_function, transposition_function
 from pullback.backends.evaluation import Lanes, components, from_components, neutral_element
 from pullback.backends.scopes import ScopedWriter, Value
 from pullback.backends.text import type_of
@@ -32,6 +32,7 @@ from pullback.compiler.statements import (
     Store,
     Switch,
     Tile,
+    Transposition,
     While,
     is_nest,
 )
@@ -89,10 +90,6 @@ class _Accumulator(NamedTuple):
     lanes: int
     # Whether the loop includes the vectorised one, so that the lanes are parts of one result.
     spans_lanes: bool
-
-
-def _writes(statement: Statement) -> frozenset[Tensor]:
-    return frozenset([access.tensor.storage for access in statement.accesses if access.is_write])
 
 
 def _inline_length(statement: Statement) -> int:
@@ -263,6 +260,11 @@ class _Function(Accessor):
             self._switch(statement)
         elif isinstance(statement, Tile):
             self._tile(statement)
+        elif isinstance(statement, Transposition):
+            text = transposition_function(statement.target.dtype, statement.size)
+            self._call_on_block(
+                text, (statement.target, statement.source), statement.offsets, statement.row_strides
+            )
         elif isinstance(statement, LibraryCall):
             for output, start in statement.outputs:
                 if start is not None:
@@ -369,8 +371,8 @@ class _Function(Accessor):
 
     def _steps(self, loop: Loop) -> None:
         steps, lanes = loop.steps, loop.lanes
-        if steps == lanes:
-            with self.scope([], _writes(loop), closed=False):
+        if steps == lanes > 1:
+            with self.scope([], loop.writes, closed=False):
                 return self._body(loop, index.index(0), False)
         whole = steps - steps % lanes
         # Masks cost next to nothing with AVX-512, but not without it.
@@ -383,7 +385,7 @@ class _Function(Accessor):
             begin, last = (self.let(f"mul i64 {bound}, {loop.grain * lanes}") for bound in ("%begin", "%end"))
             end = self.let(f"call i64 @llvm.smin(i64 {last}, i64 {limit})")
         with self.when(self.let(f"icmp slt i64 {begin}, {end}")) if loop.threaded else nullcontext():
-            with self.counting(begin, end, lanes, _writes(loop), closed=False) as counter:
+            with self.counting(begin, end, lanes, loop.writes, closed=False) as counter:
                 first = loop.variable if lanes == 1 else variable(f"{loop.variable.attribute}_first", steps)
                 self.remember(first, Value(counter, INT64, 1, self.here()))
                 self._body(loop, first, always_masked)
@@ -391,7 +393,7 @@ class _Function(Accessor):
             with (
                 self.when(self.let(f"icmp sgt i64 {last}, {limit}"))
                 if loop.threaded
-                else self.scope([], _writes(loop), closed=False)
+                else self.scope([], loop.writes, closed=False)
             ):
                 self._body(loop, index.index(whole), True)
 
@@ -451,16 +453,20 @@ class _Function(Accessor):
     def _tile(self, tile: Tile) -> None:
         dtype = tile.out.dtype
         lanes = self.module.target.machine.vector_bytes // dtype.itemsize
-        function = self.module.define(
-            "void", tile_function(dtype, tile.rows, tile.columns, lanes, len(tile.levels))
-        )
-        tensors = zip((tile.out, tile.left, tile.right), tile.offsets, strict=True)
-        operands = [f"ptr {self.address(tensor.storage, offset).text}" for tensor, offset in tensors]
+        text = tile_function(dtype, tile.rows, tile.columns, lanes, len(tile.levels))
         sizes = [
             tile.out_row_stride,
             tile.left_row_stride,
             *[size for level in tile.levels for size in level],
         ]
+        self._call_on_block(text, (tile.out, tile.left, tile.right), tile.offsets, sizes)
+
+    def _call_on_block(
+        self, text: str, tensors: Sequence[Tensor], offsets: Sequence[Expr], sizes: Sequence[Expr | int]
+    ) -> None:
+        operands = [
+            f"ptr {self.address(x.storage, offset).text}" for x, offset in zip(tensors, offsets, strict=True)
+        ]
         operands += [f"i64 {self.value(index.index(size)).text}" for size in sizes]
         self.here()
-        self.do(f"call void {function}({', '.join(operands)})")
+        self.do(f"call void {self.module.define('void', text)}({', '.join(operands)})")

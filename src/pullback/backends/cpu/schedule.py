@@ -2,54 +2,42 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from math import prod
-from typing import NamedTuple
+from itertools import groupby
 
-from pullback.compiler import index, scalar
+from pullback.backends.cpu.costs import Costs
+from pullback.backends.cpu.packing import Packer, Surrounding, as_transposition
 from pullback.compiler.builder import Machine
-from pullback.compiler.contracting import Confinement, all_accesses, confinements, contract, count_accesses
-from pullback.compiler.expression import Expr
+from pullback.compiler.contracting import all_accesses, confinements, contract, count_accesses
+from pullback.compiler.expression import variable
 from pullback.compiler.graph import Tensor
+from pullback.compiler.reshaping import substituted
 from pullback.compiler.statements import (
-    Access,
     HostCall,
     LibraryCall,
     Loop,
     Program,
     Statement,
     Store,
-    Tile,
     While,
     descendants,
     is_nest,
 )
-from pullback.core import dtypes
 
-# Up to this stride, wide accesses and shuffles are quicker than a gather or a scatter.
-LONGEST_SHUFFLED_STRIDE = 4
-# Costs are in instructions: of one lane of a gather, and of combining the lanes of a vector.
-_GATHERED_LANE = 4
-_ACROSS_LANES = 14
 # Sharing a loop costs about half a microsecond if the workers are awake, as they are in a program with much
-# work, and ten times that if not.
+# work, and ten times that if not. These are instructions.
 _SMALLEST_SHARED = 12_000
 _SMALLEST_SHARED_ALONE = 100_000
 _MUCH_WORK = 4_000_000
-# A strided load that is repeated this often is first copied into the order of the lanes.
-_FEWEST_PACKED_USES = 8
-_MOST_PRIVATE_BYTES = 256 << 10
-
-
-class _Choice(NamedTuple):
-    cost: float
-    # The vectorised loops, with their lanes.
-    lanes: dict[Loop, int]
+# The share of a nest's cost that its scalar statements may have before they get loops of their own, and the
+# numbers of rows that those loops may take at a time.
+_MOST_SCALAR_SHARE = 0.25
+_STRIPS = (32, 16, 48, 64, 24, 40, 20, 25, 30, 50, 10, 8)
 
 
 def schedule(program: Program, machine: Machine) -> Program:
     """Return the program with lanes and threads assigned, and its temporaries shrunk to suit."""
     scheduler = _Scheduler(program, machine)
-    return replace(program, body=scheduler.block(program.body, 0, True), private=scheduler.private)
+    return replace(program, body=scheduler.block(program.body, (), True), private=scheduler.private)
 
 
 class _Scheduler:
@@ -59,54 +47,115 @@ class _Scheduler:
         work = sum(statement.work for statement in program.body)
         self.smallest_shared = _SMALLEST_SHARED if work >= _MUCH_WORK else _SMALLEST_SHARED_ALONE
 
-    def block(self, statements: Sequence[Statement], enclosing: int, may_share: bool) -> list[Statement]:
+    def block(
+        self, statements: Sequence[Statement], around: tuple[Surrounding, ...], may_share: bool
+    ) -> list[Statement]:
         scheduled: list[Statement] = []
         for statement in statements:
             if isinstance(statement, Loop) and is_nest(statement):
-                scheduled += self._nest(statement, enclosing, may_share)
+                scheduled += self._nest(statement, around, may_share)
+            elif statement.children:
+                scheduled += self._around_blocks(statement, around, may_share)
             else:
-                scheduled.append(self._around_blocks(statement, enclosing, may_share))
+                scheduled.append(statement)
         return scheduled
 
-    def _around_blocks(self, statement: Statement, enclosing: int, may_share: bool) -> Statement:
-        if not isinstance(statement, Loop):
-            return statement.with_bodies(lambda body: self.block(body, enclosing, may_share))
-        # A loop of unknown length cannot be vectorised across these steps, so its work counts in full.
-        vectorised = 1 if any(isinstance(inner, While) for inner in descendants(statement.body)) else 8
-        threaded = (
-            may_share
-            and statement.grain > 0
-            and statement.steps >= 4
-            and statement.work >= self.smallest_shared * vectorised
+    def _around_blocks(
+        self, statement: Statement, around: tuple[Surrounding, ...], may_share: bool
+    ) -> list[Statement]:
+        threaded = may_share and isinstance(statement, Loop) and self._is_worth_sharing(statement)
+        steps = statement.work // max(sum(child.work for child in statement.children), 1)
+        place = Surrounding(
+            steps, statement.variable.variables if isinstance(statement, Loop) else 0, statement.writes
         )
-        # Libraries have threads of their own, and need more stack than ours have.
-        threaded &= not any(isinstance(inner, HostCall | LibraryCall) for inner in descendants(statement.body))
-        body = self.block(statement.body, enclosing | statement.variable.variables, may_share and not threaded
+        scheduled = statement.with_bodies(
+            lambda body: self.block(body, (*around, place), may_share and not threaded)
         )
-        if threaded:
-            before = count_accesses(statement.body)
-            for storage in count_accesses(body):
+        if threaded and isinstance(scheduled, Loop):
+            scheduled.threaded, before = True, count_accesses([statement])
+            for storage in scheduled.writes:
                 if before[storage] == self.totals[storage]:
                     self.private.setdefault(storage, 1)
-        return replace(statement, body=body, threaded=threaded)
+        return [*self._copying(place, around, may_share), scheduled]
 
-    def _nest(self, nest: Loop, enclosing: int, may_share: bool) -> list[Statement]:
-        confined = confinements(nest, self.totals, enclosing)
-        costs = _Costs(self.machine, nest, confined)
-        for loop, lanes in costs.best(nest, ()).lanes.items():
+    def _copying(
+        self, place: Surrounding, around: tuple[Surrounding, ...], may_share: bool
+    ) -> list[Statement]:
+        nests = [nest for nest in place.before if isinstance(nest, Loop)]
+        return [
+            statement for nest in nests for statement in self._nest(nest, around, may_share, is_copy=True)
+        ]
+
+    def _is_worth_sharing(self, loop: Loop) -> bool:
+        kinds = (
+            {type(inner) for inner in descendants(loop.body)}
+            if loop.grain and loop.steps >= 4
+            else {HostCall}
+        )
+        # Libraries have threads of their own. Work counts in full where a loop's length is unknown.
+        return not kinds & {HostCall, LibraryCall} and loop.work >= self.smallest_shared * (
+            1 if While in kinds else 8
+        )
+
+    def _costs(self, nest: Loop, around: tuple[Surrounding, ...], is_copy: bool = False) -> Costs:
+        packer = Packer(self.machine, nest, around)
+        if is_copy:
+            packer.here.written = frozenset(count_accesses([nest]))
+        enclosing = sum(place.variables for place in around)
+        return Costs(
+            self.machine, nest, {} if is_copy else confinements(nest, self.totals, enclosing), packer
+        )
+
+    def _nest(
+        self, nest: Loop, around: tuple[Surrounding, ...], may_share: bool, is_copy: bool = False
+    ) -> list[Statement]:
+        nest = as_transposition(self.machine, nest) or nest
+        costs = self._costs(nest, around, is_copy)
+        if parts := self._distributed(nest, costs, around):
+            return self.block(parts, around, may_share)
+        for loop, lanes in costs.best.lanes.items():
             loop.lanes = lanes
-        shared = list(self._shared_loops(nest, costs)) if may_share else []
+        shared = set(self._shared_loops(nest, costs)) if may_share else set()
         for loop in shared:
             loop.threaded = True
         # What a thread keeps to itself must not be read by the threads of a loop further in.
-        confined = {x: where for x, where in confined.items() if not shared or set(shared) & set(where.loops)}
+        confined = {
+            x: where for x, where in costs.confined.items() if not shared or shared.intersection(where.loops)
+        }
         nest, private = contract(nest, confined)
         self.private.update(private)
-        packing: list[Statement] = []
-        packed = _packed(nest, (), costs, packing, set(private))
-        return [*self.block(packing, enclosing, may_share), packed]
+        packed = costs.packer.packed(nest)
+        return [*self._copying(costs.packer.here, around, may_share), packed]
 
-    def _shared_loops(self, loop: Loop, costs: "_Costs") -> Iterator[Loop]:
+    def _distributed(
+        self, nest: Loop, costs: Costs, around: tuple[Surrounding, ...]
+    ) -> list[Statement] | None:
+        """Give the work that a loop over rows does once for each row loops of its own, if vectorising it pays."""
+        scalars = nest.steps * sum(child.work for child in nest.body if isinstance(child, Store))
+        if (
+            not nest.vectorisable
+            or nest in costs.best.lanes
+            or scalars < _MOST_SCALAR_SHARE * costs.best.cost
+        ):
+            return None
+        loops = [replace(nest, body=list(run)) for _, run in groupby(nest.body, type)]
+        if (
+            len(loops) == 1
+            or sum(self._costs(loop, around).best.cost for loop in loops) > 0.85 * costs.best.cost
+        ):
+            return None
+        rows = next((rows for rows in _STRIPS if nest.steps % rows == 0 and nest.steps >= 4 * rows), None)
+        if rows is None or nest.grain != 1:
+            return list(loops)
+        name = nest.variable.attribute
+        strip, row = variable(f"{name}_strip", nest.steps // rows), variable(f"{name}_row", rows)
+        loops = [
+            replace(loop, variable=row, body=substituted(loop, {nest.variable: strip * rows + row}))
+            for loop in loops
+        ]
+        return [Loop(strip, loops, 1)]
+
+    def _shared_loops(self, loop: Loop, costs: Costs) -> Iterator[Loop]:
         if costs.chosen[loop] < self.smallest_shared:
             return
         if loop.grain and loop.steps > loop.grain * loop.lanes:
@@ -115,138 +164,3 @@ class _Scheduler:
             for child in loop.body:
                 if isinstance(child, Loop):
                     yield from self._shared_loops(child, costs)
-
-
-class _Costs:
-    """Estimates the instructions that each way of vectorising one nest would run."""
-
-    def __init__(self, machine: Machine, nest: Loop, confined: dict[Tensor, Confinement]) -> None:
-        self.machine, self.confined = machine, confined
-        self.written = {access.tensor.storage for access in nest.accesses if access.is_write}
-        self.chosen: dict[Loop, float] = {}
-
-    def best(self, statement: Statement, outer: tuple[Loop, ...]) -> _Choice:
-        if not isinstance(statement, Loop):
-            lanes = (
-                self.machine.vector_bytes // statement.out.dtype.itemsize
-                if isinstance(statement, Tile)
-                else 1
-            )
-            return _Choice(statement.work / lanes, {})
-        inner = [self.best(child, (*outer, statement)) for child in statement.body]
-        choice = _Choice(
-            statement.steps * (1 + sum(each.cost for each in inner)),
-            {loop: lanes for each in inner for loop, lanes in each.lanes.items()},
-        )
-        if statement.vectorisable and (lanes := self._lanes(statement)):
-            step = 1 + sum(
-                self._vector_cost(child, statement, lanes, (*outer, statement)) for child in statement.body
-            )
-            cost = -(-statement.steps // lanes) * step + _ACROSS_LANES * (not statement.grain)
-            if cost < choice.cost:
-                choice = _Choice(cost, {statement: self._unrolled(statement, lanes)})
-        self.chosen[statement] = choice.cost
-        return choice
-
-    def _lanes(self, loop: Loop) -> int:
-        """Return how many steps fill a vector register, or 0 if the loop's private data would grow too large."""
-        sizes = [4]
-        for store in descendants(loop.body):
-            if isinstance(store, Store):
-                floats = [part.dtype for part in store.parts if part.dtype in dtypes.FLOATING]
-                sizes += [dtype.itemsize for dtype in floats or [dtypes.real_dtype(store.tensor.dtype)]]
-        lanes = min(self.machine.vector_bytes // max(sizes), loop.steps)
-        private = sum(
-            abs(where.rows.stride) * x.dtype.itemsize
-            for x, where in self.confined.items()
-            if loop in where.loops
-        )
-        return lanes if private * lanes <= _MOST_PRIVATE_BYTES else 0
-
-    def _unrolled(self, loop: Loop, lanes: int) -> int:
-        """Return the lanes of several registers, where a short body would wait for its own last step."""
-        stores = [store for store in descendants(loop.body) if isinstance(store, Store)]
-        length = sum(store.length for store in stores)
-        accumulates = any(store.combine for store in stores)
-        most = (4 if length <= 24 else 2 if length <= 60 else 1) if accumulates else 2 if length <= 16 else 1
-        if loop.steps <= lanes * most:
-            return loop.steps
-        while most > 1 and loop.steps % (lanes * most) and loop.steps < 8 * lanes * most:
-            most //= 2
-        return lanes * most
-
-    def _vector_cost(self, statement: Statement, vector: Loop, lanes: int, loops: tuple[Loop, ...]) -> float:
-        if isinstance(statement, Loop):
-            inner = [self._vector_cost(child, vector, lanes, (*loops, statement)) for child in statement.body]
-            return statement.steps * (1 + sum(inner))
-        cost: float = statement.work
-        for access in statement.accesses:
-            where = self.confined.get(access.tensor.storage)
-            assert access.offset is not None
-            stride = index.stride(access.offset, vector.variable)
-            if (where and vector in where.loops) or stride in (1, -1):
-                continue
-            if stride == 0:
-                inside = any(
-                    loop.variable.variables & access.offset.variables for loop in loops[loops.index(vector) :]
-                )
-                cost += _ACROSS_LANES * (access.is_write and inside)
-            elif not self.is_packable(access, vector, loops):
-                shuffled = stride is not None and 1 < stride <= LONGEST_SHUFFLED_STRIDE
-                cost += (2 * (stride or 0) if shuffled else _GATHERED_LANE * lanes) * (1 + access.is_write)
-        return cost
-
-    def is_packable(self, access: Access, vector: Loop, loops: Sequence[Loop]) -> bool:
-        """Tell whether a load would do better to read a copy that is laid out for the lanes."""
-        offset = access.offset
-        assert offset is not None
-        if access.tensor.storage in self.written or index.stride(offset, vector.variable) in (0, 1, -1, None):
-            return False
-        if any(atom.op != "variable" for atom in index.split(offset)[0]):
-            return False
-        moving = [at for at, loop in enumerate(loops) if loop.variable.variables & offset.variables]
-        return (
-            prod(loop.steps for at, loop in enumerate(loops[: moving[-1]]) if at not in moving)
-            >= _FEWEST_PACKED_USES
-        )
-
-
-def _packed(
-    statement: Statement,
-    loops: tuple[Loop, ...],
-    costs: _Costs,
-    packing: list[Statement],
-    private: set[Tensor],
-) -> Statement:
-    """Redirect the packable loads in a nest to copies, and add the loops that make those to `packing`."""
-    if isinstance(statement, Loop):
-        return statement.with_bodies(
-            lambda body: [_packed(child, (*loops, statement), costs, packing, private) for child in body]
-        )
-    vector = next((loop for loop in loops if loop.lanes > 1), None)
-    if vector is None:
-        return statement
-    wanted = {
-        access.tensor.load(access.offset)
-        for access in statement.accesses
-        if access.offset is not None
-        and access.tensor.storage not in private
-        and costs.is_packable(access, vector, loops)
-    }
-
-    def from_copy(load: Expr) -> Expr:
-        if load not in wanted:
-            return load
-        axes = [
-            loop.variable for loop in loops if loop is not vector and loop.variable.variables & load.variables
-        ]
-        axes.append(vector.variable)
-        copy = Tensor(load.attribute.block, tuple(map(index.extent, axes)), load.dtype)
-        offset = index.flatten(axes, copy.shape)
-        nest: Statement = Store(copy, offset, load, scalar.all_of())
-        for axis in reversed(axes):
-            nest = Loop(axis, [nest], 1, True)
-        packing.append(nest)
-        return copy.load(offset)
-
-    return statement.rewritten(scalar.Rewriter("load", from_copy).rewrite) if wanted else statement

@@ -1,57 +1,110 @@
-"""The innermost kernel of matrix products and convolutions: a block of the result, summed in registers."""
+"""Kernels that work on a block in registers. Strides are arguments, so one function serves many arrays."""
+
+from functools import cache
 
 from pullback.backends.scopes import ScopedWriter
-from pullback.backends.text import type_of
+from pullback.backends.text import type_of, vector_literal
 from pullback.core.dtypes import DType
 
 
+class _BlockWriter(ScopedWriter):
+    def __init__(self, dtype: DType) -> None:
+        super().__init__()
+        self.element, self.align = type_of(dtype), f"align {dtype.itemsize}"
+
+    def moved(self, pointer: str, steps: object, stride: object) -> str:
+        return self.let(
+            f"getelementptr {self.element}, ptr {pointer}, i64 {self.let(f'mul i64 {steps}, {stride}')}"
+        )
+
+    def load(self, pointer: str, lanes: int, real: int) -> str:
+        """Return a vector of which only the first `real` lanes are read."""
+        vector = f"<{lanes} x {self.element}>"
+        if real >= lanes:
+            return self.let(f"load {vector}, ptr {pointer}, {self.align}")
+        return self.let(
+            f"call {vector} @llvm.masked.load(ptr {self.align} {pointer}, {_mask(lanes, real)}, {vector} zeroinitializer)"
+        )
+
+    def store(self, value: str, pointer: str, lanes: int, real: int) -> None:
+        vector = f"<{lanes} x {self.element}>"
+        if real >= lanes:
+            self.do(f"store {vector} {value}, ptr {pointer}, {self.align}")
+        else:
+            self.do(
+                f"call void @llvm.masked.store({vector} {value}, ptr {self.align} {pointer}, {_mask(lanes, real)})"
+            )
+
+    def function(self, parameters: str) -> str:
+        return "\n".join(
+            [f"({parameters}) nounwind {{", *self.prologue, *self.scopes[0].lines, "  ret void", "}"]
+        )
+
+
+def _mask(lanes: int, real: int) -> str:
+    return f"<{lanes} x i1> {vector_literal('i1', [int(lane < real) for lane in range(lanes)])}"
+
+
+@cache
 def tile_function(dtype: DType, rows: int, columns: int, lanes: int, levels: int) -> str:
-    """Return the parameters and the body of the function for one shape of tile.
+    """Return the parameters and the body of the innermost function of matrix products and convolutions.
 
     It takes the three addresses, the row strides of the result and the left operand, and the steps and the
-    two strides of each level of the sum. So one function serves all products with this shape of tile.
+    two strides of each level of the sum.
     """
-    writer, element = ScopedWriter(), type_of(dtype)
-    width = -(-columns // lanes) * lanes if columns > lanes else 1 << (columns - 1).bit_length()
-    vector, align = type_of(dtype, width), f"align {dtype.itemsize}"
-    mask = f"<{width} x i1> <{', '.join(f'i1 {int(lane < columns)}' for lane in range(width))}>"
-    totals = [writer.let(f"alloca {vector}") for _ in range(rows)]
-    for total in totals:
-        writer.do(f"store {vector} zeroinitializer, ptr {total}")
-
-    def moved(pointer: str, steps: object, stride: str) -> str:
-        return writer.let(
-            f"getelementptr {element}, ptr {pointer}, i64 {writer.let(f'mul i64 {steps}, {stride}')}"
-        )
+    writer, lanes = _BlockWriter(dtype), min(lanes, 1 << (columns - 1).bit_length())
+    vector, starts = type_of(dtype, lanes), range(0, columns, lanes)
+    totals = [[writer.in_prologue(f"alloca {vector}") for _ in starts] for _ in range(rows)]
+    for row_totals in totals:
+        for total in row_totals:
+            writer.do(f"store {vector} zeroinitializer, ptr {total}")
 
     def add_terms(level: int, left: str, right: str) -> None:
         if level < levels:
             with writer.counting("0", f"%steps{level}", 1) as step:
-                add_terms(level + 1, moved(left, step, f"%left{level}"), moved(right, step, f"%right{level}"))
+                add_terms(
+                    level + 1,
+                    writer.moved(left, step, f"%left{level}"),
+                    writer.moved(right, step, f"%right{level}"),
+                )
             return
-        if width == columns:
-            factors = writer.let(f"load {vector}, ptr {right}, {align}")
-        else:
-            factors = writer.let(
-                f"call {vector} @llvm.masked.load(ptr {align} {right}, {mask}, {vector} zeroinitializer)"
+        factors = [writer.load(writer.moved(right, start, 1), lanes, columns - start) for start in starts]
+        for row, row_totals in enumerate(totals):
+            x = writer.splat(
+                writer.let(f"load {writer.element}, ptr {writer.moved(left, row, '%left_row')}"), dtype, lanes
             )
-        for row, total in enumerate(totals):
-            factor = writer.splat(
-                writer.let(f"load {element}, ptr {moved(left, row, '%left_row')}"), dtype, width
-            )
-            operands = (
-                f"{vector} {factor}, {vector} {factors}, {vector} {writer.let(f'load {vector}, ptr {total}')}"
-            )
-            updated = writer.let(f"call {vector} @llvm.fma({operands})")
-            writer.do(f"store {vector} {updated}, ptr {total}")
+            for y, total in zip(factors, row_totals, strict=True):
+                operands = f"{vector} {x}, {vector} {y}, {vector} {writer.let(f'load {vector}, ptr {total}')}"
+                writer.do(f"store {vector} {writer.let(f'call {vector} @llvm.fma({operands})')}, ptr {total}")
 
     add_terms(0, "%left", "%right")
-    for row, total in enumerate(totals):
-        result, target = writer.let(f"load {vector}, ptr {total}"), moved("%out", row, "%out_row")
-        if width == columns:
-            writer.do(f"store {vector} {result}, ptr {target}, {align}")
-        else:
-            writer.do(f"call void @llvm.masked.store({vector} {result}, ptr {align} {target}, {mask})")
+    for row, row_totals in enumerate(totals):
+        first = writer.moved("%out", row, "%out_row")
+        for start, total in zip(starts, row_totals, strict=True):
+            writer.store(
+                writer.let(f"load {vector}, ptr {total}"),
+                writer.moved(first, start, 1),
+                lanes,
+                columns - start,
+            )
     sizes = "".join(f", i64 %steps{level}, i64 %left{level}, i64 %right{level}" for level in range(levels))
-    head = f"(ptr %out, ptr %left, ptr %right, i64 %out_row, i64 %left_row{sizes}) nounwind {{"
-    return "\n".join([head, *writer.lines, "  ret void", "}"])
+    return writer.function(f"ptr %out, ptr %left, ptr %right, i64 %out_row, i64 %left_row{sizes}")
+
+
+@cache
+def transposition_function(dtype: DType, size: int) -> str:
+    """Return the function that transposes a square block, given both addresses and both row strides."""
+    writer, vector, half = _BlockWriter(dtype), type_of(dtype, size), size // 2
+    rows = [writer.load(writer.moved("%source", row, "%source_row"), size, size) for row in range(size)]
+    # Each perfect shuffle rotates the bits of an element's number by one, so these swap row and column.
+    for _ in range(size.bit_length() - 1):
+        rows = [
+            writer.shuffle(
+                vector, rows[row], rows[row + half], [start + at // 2 + at % 2 * size for at in range(size)]
+            )
+            for row in range(half)
+            for start in (0, half)
+        ]
+    for number, row_value in enumerate(rows):
+        writer.store(row_value, writer.moved("%target", number, "%target_row"), size, size)
+    return writer.function("ptr %target, ptr %source, i64 %target_row, i64 %source_row")

@@ -5,11 +5,14 @@ so each definition uses few and lets NaN and infinities flow through the arithme
 """
 
 from pullback.compiler.elementary import (
+    bessel_functions,
     complex_arithmetic,
     complex_functions,
     error_functions,
     exponentials,
+    gamma_functions,
     logarithms,
+    normal_tails,
     powers,
     representation,
     trigonometry,

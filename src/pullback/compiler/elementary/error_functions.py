@@ -46,16 +46,19 @@ def erfc(x: Expr) -> Expr:
     return select(x < 0, 2 - upper_tail, upper_tail)
 
 
-@real_definition
-def erf_inv(x: Expr) -> Expr:
-    # As M. Giles observed, erf_inv(x) / x is a tame function of log(1 - x**2).
-    gap = fma(-x, x, 1)
+def erf_inv_factor(gap: Expr) -> Expr:
+    """Return `erf_inv(x) / x`, which M. Giles found to be a tame function of the log of `gap = 1 - x**2`."""
     mantissa, power = split_normal(gap)
     near = small_log1p(mantissa - 1)
     central = fitted(fma(power, LN2, 2) + near, coefficients.ERF_INV)
 
     depth = apply("sqrt", fma(power, -LN2, -near))
-    tail = fitted(depth - (3 if x.dtype == FLOAT32 else 4), coefficients.ERF_INV_TAIL)
-    tail = select(gap > 0, tail, either(gap.equals(0), math.inf, math.nan, x.dtype))
+    tail = fitted(depth - (3 if gap.dtype == FLOAT32 else 4), coefficients.ERF_INV_TAIL)
+    tail = select(gap > 0, tail, either(gap.equals(0), math.inf, math.nan, gap.dtype))
     # One uniform sample in 300 lies in the tail.
-    return x * rarely(gap < math.exp(-5), tail, central)
+    return rarely(gap < math.exp(-5), tail, central)
+
+
+@real_definition
+def erf_inv(x: Expr) -> Expr:
+    return x * erf_inv_factor(fma(-x, x, 1))

@@ -2,18 +2,17 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain
 from typing import Any
 
 from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
 from pullback.core.config import settings
-from pullback.core.jaxpr import Jaxpr, JaxprEqn, Var, jaxpr_as_fun, per_jaxpr
+from pullback.core.jaxpr import Jaxpr, JaxprEqn, jaxpr_as_fun, per_jaxpr
 from pullback.core.lists import any_of, cut, interleave, partition
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.pruning import dce_jaxpr
-from pullback.core.staging import hoist_tracers, stage
+from pullback.core.staging import stage
 from pullback.core.tracing import known_value
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array, constant, is_array_like, to_user
@@ -30,9 +29,10 @@ from pullback.transforms.arguments import (
 )
 from pullback.transforms.batching import Dims, batch_flat, batch_jaxpr, batched_flags, front_dims
 from pullback.transforms.calls import HigherOrder, Params, pruned
-from pullback.transforms.control_flow.guards import run_guarded
+from pullback.transforms.closures import among, hoist_together
 from pullback.transforms.control_flow.loops import arguments_tree
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
+from pullback.transforms.guards import guarded_jaxpr, needs_guard, run_guarded
 from pullback.transforms.partial_eval import PartialEvalTrace, split_jaxpr
 from pullback.transforms.transposition import linear_flags, spread_cotangents, transpose_jaxpr
 
@@ -44,15 +44,6 @@ def _agreeing(branches: Branches, transform: Any) -> tuple[Branches, tuple[bool,
     """Transform each branch so that all flag the same results. `transform(branch, flags)` gives both."""
     flags = any_of(*[transform(branch, False)[1] for branch in branches])
     return tuple([transform(branch, flags)[0] for branch in branches]), flags
-
-
-@per_jaxpr
-def _among(jaxpr: Jaxpr, avals: tuple[ShapedArray, ...], places: tuple[int, ...]) -> Jaxpr:
-    """Return the program with leading arguments of the types `avals`, of which its own are at `places`."""
-    own = dict(zip(places, jaxpr.invars))
-    return jaxpr.replace(
-        invars=[own.get(at) or Var(aval) for at, aval in enumerate(avals)] + jaxpr.invars[len(places) :]
-    )
 
 
 @per_jaxpr
@@ -105,7 +96,7 @@ class Cond(HigherOrder):
         values, first = [*known_args, *known], len(known_args) + count
         avals = tuple(value.aval for value in values)
         unknown_halves = tuple(
-            _among(
+            among(
                 split.unknown,
                 avals,
                 tuple(at if at < first else first + own[at - first] for at in split.sources),
@@ -137,6 +128,11 @@ class Cond(HigherOrder):
     def prune(self, eqn: JaxprEqn, used: Sequence[bool]) -> JaxprEqn:
         branches, inputs = _agreeing(eqn.params["branches"], lambda each, flags: dce_jaxpr(each, used, flags))
         return pruned(eqn, (True, *inputs), used, branches=branches)
+
+    def guarded(self, taken: Array, args: Sequence[Any], params: Params) -> Any:
+        if not any(map(needs_guard, params["branches"])):
+            return args, params
+        return [args[0], taken, *args[1:]], {"branches": tuple(map(guarded_jaxpr, params["branches"]))}
 
     def lower(
         self, k: Builder, out: Any, index: Tensor, *operands: Tensor, branches: Branches
@@ -203,16 +199,8 @@ def _branch(name: str, index: Array, functions: Sequence[Function], operands: Se
                     f"{name} branches must have equal output types, but the result{leaf_paths(out_tree)[at]} is "
                     f"{expected} from {labels[0]} and {aval} from {label}. Convert or broadcast one of them."
                 )
-    hoisted = [hoist_tracers(jaxpr) for jaxpr, _ in traced]
-    consts = {id(const): const for const in chain(*[own for _, own in hoisted])}
-    places, const_avals = (
-        {key: at for at, key in enumerate(consts)},
-        tuple(const.aval for const in consts.values()),
-    )
-    branches = tuple(
-        _among(jaxpr, const_avals, tuple(places[id(const)] for const in own)) for jaxpr, own in hoisted
-    )
-    return out_tree.unflatten(map(to_user, cond_p.bind(index, *consts.values(), *arrays, branches=branches)))
+    branches, consts = hoist_together([jaxpr for jaxpr, _ in traced])
+    return out_tree.unflatten(map(to_user, cond_p.bind(index, *consts, *arrays, branches=branches)))
 
 
 def _operands(name: str, operands: Sequence[Any], operand: Any) -> Sequence[Any]:

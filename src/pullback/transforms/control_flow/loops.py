@@ -10,7 +10,7 @@ from pullback.core.config import settings
 from pullback.core.jaxpr import Jaxpr
 from pullback.core.pytree import PyTreeDef, tree_flatten, tree_map, treedef_tuple
 from pullback.core.staging import hoist_tracers
-from pullback.core.tracing import known_value
+from pullback.core.tracing import is_concrete, known_value
 from pullback.core.types import ShapedArray, canonical_axis
 from pullback.core.values import Array, as_array, to_user
 from pullback.primitives.elementwise import convert, select
@@ -150,10 +150,11 @@ def scan(
 def _while(name: str, test: Function, body: Function, call: Function, init: Any) -> Any:
     check_callable(name, test)
     check_callable(name, body)
-    if settings.disable_jit:
-        while test(init):
-            init = call(body, (init,), {})
-        return init
+    # Python cannot run the loop if members of a batch disagree on the test.
+    while settings.disable_jit and is_concrete(running := test(init)):
+        if not running:
+            return init
+        init = call(body, (init,), {})
     carries, treedef = flatten_arrays(init, f"{name}: init_val")
     in_tree = arguments_tree(treedef)
     carries, body_jaxpr = _settled_carries(

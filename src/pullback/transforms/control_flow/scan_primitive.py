@@ -33,6 +33,7 @@ from pullback.transforms.batching import (
 from pullback.transforms.calls import HigherOrder, Params, pruned
 from pullback.transforms.control_flow.programs import joined, regrouped, reordered, run_compiled
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
+from pullback.transforms.guards import guarded_jaxpr, needs_guard
 from pullback.transforms.partial_eval import PartialEvalTrace, Split, split_jaxpr
 from pullback.transforms.transposition import linear_flags, spread_cotangents, transpose_jaxpr
 
@@ -163,6 +164,14 @@ class Scan(HigherOrder):
         )
         changes = _changed({}, body, sum(used_inputs[:consts]), sum(kept))
         return pruned(eqn, used_inputs, joined(kept, ys), **changes)
+
+    def guarded(self, taken: Array, args: Sequence[Any], params: Params) -> Any:
+        if not needs_guard(params["jaxpr"]):
+            return args, params
+        return [taken, *args], params | {
+            "jaxpr": guarded_jaxpr(params["jaxpr"]),
+            "num_consts": params["num_consts"] + 1,
+        }
 
     def lower(self, k: Builder, out: Sequence[ShapedArray], *operands: Tensor, **params: Any) -> list[Tensor]:
         jaxpr, length = params["jaxpr"], params["length"]

@@ -34,6 +34,7 @@ from pullback.transforms.calls import HigherOrder, Params, pruned
 from pullback.transforms.control_flow.programs import joined, regrouped, run_compiled
 from pullback.transforms.control_flow.scan_primitive import scan_p
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
+from pullback.transforms.guards import guarded_jaxpr
 from pullback.transforms.partial_eval import PartialEvalTrace, split_jaxpr
 
 # Members of a batch that loop together: enough for a few vectors to hide each other's latency, and few enough
@@ -133,6 +134,11 @@ class While(HigherOrder):
         body, body_inputs = dce_jaxpr(body, kept, (False,) * body_consts + kept)
         return pruned(eqn, test_inputs[:test_consts] + body_inputs, kept, **while_params(test, body))
 
+    def guarded(self, taken: Array, args: Sequence[Any], params: Params) -> Any:
+        test_consts, rest = cut(args, params["cond_nconsts"])
+        programs = guarded_jaxpr(params["cond_jaxpr"], True), guarded_jaxpr(params["body_jaxpr"])
+        return [taken, *test_consts, taken, *rest], while_params(*programs)
+
     def lower(self, k: Builder, out: Any, *operands: Tensor, **params: Any) -> list[Tensor]:
         test_consts, body_consts, initial = _groups(operands, params)
 
@@ -173,10 +179,11 @@ def _is_plain(jaxpr: Jaxpr) -> bool:
 def _until_all_finish(axis: BatchAxis, args: Sequence[Array], flags: Flags, params: Params) -> list[Array]:
     """Loop while any member's test holds. The members that have finished keep their carries."""
     in_test, in_body, in_carries = _groups(front_dims(flags), params)
-    test = batch_jaxpr(params["cond_jaxpr"], axis, in_test + in_carries, True)[0]
-    body = batch_jaxpr(params["body_jaxpr"], axis, in_body + in_carries, True)[0]
+    first_test = batch_jaxpr(params["cond_jaxpr"], axis, in_test + in_carries, True)[0]
+    test = batch_jaxpr(guarded_jaxpr(params["cond_jaxpr"], True), axis, [0, *in_test, *in_carries], True)[0]
+    body = batch_jaxpr(guarded_jaxpr(params["body_jaxpr"]), axis, [0, *in_body, *in_carries], True)[0]
     consts, carries = cut(args, len(in_test + in_body))
-    [running] = jaxpr_as_fun(test)(*consts[: len(in_test)], *carries)
+    [running] = jaxpr_as_fun(first_test)(*consts[: len(in_test)], *carries)
     return while_p.bind(*consts, running, *carries, **while_params(*_masked(body, test)))[1:]  # type: ignore[no-any-return]
 
 
@@ -184,17 +191,16 @@ def _until_all_finish(axis: BatchAxis, args: Sequence[Array], flags: Flags, para
 def _masked(body: Jaxpr, test: Jaxpr) -> tuple[Jaxpr, Jaxpr]:
     """Return the test and the body of the loop whose first carry tells which members still run."""
     count = len(body.outvars)
-    test_avals = test.in_avals[: len(test.invars) - count]
-    body_avals, carry_avals = cut(body.in_avals, len(body.invars) - count)
+    test_avals = test.in_avals[1 : len(test.invars) - count]
+    body_avals, carry_avals = cut(body.in_avals[1:], len(body.invars) - count - 1)
 
     def step(*args: Array) -> list[Array]:
         test_consts, body_consts, [running], carries = cut(args, len(test_avals), len(body_avals), 1)
         carries = [
             select(broadcast_in_dim(running, old.shape, (0,)), new, old)
-            for new, old in zip(jaxpr_as_fun(body)(*body_consts, *carries), carries, strict=True)
+            for new, old in zip(jaxpr_as_fun(body)(running, *body_consts, *carries), carries, strict=True)
         ]
-        # A test may read more than the carries, so that a member which has finished could seem to run again.
-        return [running & jaxpr_as_fun(test)(*test_consts, *carries)[0], *carries]
+        return [*jaxpr_as_fun(test)(running, *test_consts, *carries), *carries]
 
     state = test.out_avals + carry_avals
     any_running = stage(lambda running, *_: [reduce_or_p.apply(running, axes=(0,))], state)

@@ -1,0 +1,195 @@
+"""`custom_vjp`: a function whose reverse derivative its author supplies.
+
+It is a custom JVP whose tangents come from `custom_lin`, a linear primitive that can only be transposed.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from typing import Any, NoReturn
+
+from pullback.core import dtypes
+from pullback.core.lists import Flags, cut
+from pullback.core.primitive import BatchAxis, Primitive, builtin
+from pullback.core.pytree import Partial, PyTreeDef, broadcast_prefix, tree_flatten, tree_map
+from pullback.core.types import ShapedArray
+from pullback.core.values import Array, as_array, typeof
+from pullback.core.zeros import SymbolicZero, Zero
+from pullback.primitives.elementwise import convert
+from pullback.primitives.structure import batch_at, reduce_sum
+from pullback.transforms.arguments import FlatFunction, Function, flatten_arrays, leaf_paths, like, name_of
+from pullback.transforms.batching import Dims, batch_flat, mapped_aval, unmapped_aval
+from pullback.transforms.closures import closure_convert_flat
+from pullback.transforms.custom_calls import CustomFunction, Subfunction, positional_arguments
+from pullback.transforms.custom_jvp import CustomJVPCall, as_rule_sees
+from pullback.transforms.forward import nonzero_flags, nonzeros, with_zeros
+
+custom_vjp_call_p = builtin(CustomJVPCall("custom_vjp_call"))
+
+
+class CustomLinear(Primitive):
+    """Takes residuals and then tangents. `bwd(residuals, cotangents)` gives the tangents' cotangents."""
+
+    multiple_results = True
+
+    def result_type(
+        self, *avals: ShapedArray, out_avals: Sequence[ShapedArray], **params: Any
+    ) -> list[ShapedArray]:
+        return list(out_avals)
+
+    def impl(self, *args: Any, **params: Any) -> NoReturn:
+        raise TypeError(
+            "can't apply forward-mode autodiff (jvp) to a custom_vjp function. "
+            "Use reverse mode (grad, vjp, jacrev), or give the function a custom_jvp instead."
+        )
+
+    expand = jvp = impl
+
+    def transpose(
+        self, cotangents: Sequence[Any], *args: Any, num_res: int, bwd: Function, **params: Any
+    ) -> list[Any]:
+        return [*[None] * num_res, *bwd(args[:num_res], cotangents)]
+
+    def batch(
+        self, axis: BatchAxis, xs: Sequence[Array], dims: Dims, *, num_res: int, bwd: Function, out_avals: Any
+    ) -> Any:
+        def batched(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
+            members = [Zero(mapped_aval(axis.size, 0, x.aval)) if type(x) is Zero else x for x in cotangents]
+            given = [*dims[:num_res], *[None if type(x) is Zero else 0 for x in cotangents]]
+            results, found = batch_flat(
+                lambda *args: bwd(*cut(args, num_res)), axis, [*residuals, *members], given
+            )
+            return list(map(partial(_for_operand, axis.size), results, found, dims[num_res:]))
+
+        avals = tuple([unmapped_aval(axis.size, 0, aval) for aval in out_avals])
+        return self.bind(*xs, num_res=num_res, bwd=batched, out_avals=avals), [0] * len(avals)
+
+
+def _for_operand(size: int, cotangent: Any, dim: int | None, wanted: int | None) -> Any:
+    if type(cotangent) is Zero:
+        return Zero(unmapped_aval(size, wanted, cotangent.aval))
+    placed = batch_at(cotangent, dim, size, wanted or 0)
+    return reduce_sum(placed, [0]) if wanted is None else placed
+
+
+custom_lin_p = builtin(CustomLinear("custom_lin"))
+
+
+@dataclass(frozen=True)
+class CustomVJPPrimal:
+    """An argument as a forward rule with `symbolic_zeros` sees it: its value, and whether it is differentiated."""
+
+    value: Any
+    perturbed: bool
+
+
+def custom_vjp_primal_tree_values(tree: Any) -> Any:
+    """Return a tree of `CustomVJPPrimal`s with each replaced by its value."""
+    return tree_map(lambda leaf: leaf.value, tree)
+
+
+class custom_vjp(CustomFunction):  # noqa: N801 (JAX's name)
+    """Wraps a function so that reverse differentiation uses the rules given to `defvjp`."""
+
+    fwd: Function | None = None
+    bwd: Function | None = None
+
+    def defvjp(
+        self, fwd: Function, bwd: Function, symbolic_zeros: bool = False, optimize_remat: bool = False
+    ) -> None:
+        """Set `fwd(*args) -> (result, residuals)` and `bwd(*nondiff_args, residuals, cotangent) -> cotangents`.
+
+        `optimize_remat` changes no result; residuals that nothing reads are never computed under `jit`.
+        """
+        self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.fwd is None or self.bwd is None:
+            raise AttributeError(
+                f"No VJP defined for custom_vjp function {name_of(self.fun)}. Give it one with defvjp."
+            )
+        narrow, fixed, varied = self.separate(args, kwargs)
+        leaves, flat = self.flattened(narrow(self.fun), varied)
+        rule = partial(_rule, flat, narrow(self.fwd), partial(self.bwd, *fixed), self.symbolic_zeros)
+        return self.bound(custom_vjp_call_p, leaves, flat, Subfunction(rule))
+
+
+def _rule(flat: FlatFunction, fwd: Function, bwd: Function, symbolic_zeros: bool, *args: Any) -> list[Any]:
+    primals, tangents = cut(args, len(args) // 2)
+    nonzero = nonzero_flags(tangents)
+    pair = fwd(*flat.in_tree.unflatten(map(CustomVJPPrimal, primals, nonzero) if symbolic_zeros else primals))
+    what = f"The custom VJP forward rule of {flat.name}"
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError(f"{what} must produce a pair (result, residuals), but it returned {pair!r}.")
+    outs, out_tree = flatten_arrays(pair[0], f"{what} returned a result that at ")
+    if getattr(flat, "out_tree", out_tree) != out_tree:
+        raise TypeError(
+            f"{what} must produce a result with the container structure of the function's, {flat.out_tree}, "
+            f"but it has {out_tree}."
+        )
+    flat.out_tree = out_tree
+    residuals, residual_tree = flatten_arrays(pair[1], f"{what} returned residuals that at ")
+    in_avals, out_avals = [x.aval for x in primals], [out.aval for out in outs]
+    inexact = [aval.dtype in dtypes.INEXACT for aval in out_avals]
+    in_tree, name = flat.in_tree, flat.name
+
+    def flat_bwd(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
+        seen = [as_rule_sees(each, symbolic_zeros) for each in with_zeros(inexact, cotangents, out_avals)]
+        results = bwd(residual_tree.unflatten(residuals), out_tree.unflatten(seen))
+        return _checked_cotangents(name, results, in_tree, in_avals, nonzero)
+
+    params = {"num_res": len(residuals), "bwd": flat_bwd, "out_avals": tuple(compress(out_avals, inexact))}
+    douts = custom_lin_p.bind(*residuals, *nonzeros(tangents), **params) if any(inexact) else ()
+    return outs + with_zeros(inexact, douts, out_avals)
+
+
+def _checked_cotangents(
+    name: str, results: Any, in_tree: PyTreeDef, avals: Sequence[ShapedArray], wanted: Flags
+) -> list[Any]:
+    what = f"Custom VJP bwd rule of {name} must produce"
+    try:
+        leaves = broadcast_prefix(
+            tuple(results) if type(results) is list else results, in_tree, lambda x: x is None
+        )
+        if len(tree_flatten(results)[0]) != sum(leaf is not None for leaf in leaves):
+            raise ValueError("One leaf stands for several.")
+    except ValueError as error:
+        raise TypeError(
+            f"{what} a tuple with one cotangent, or None, for each argument, with the container structure "
+            f"{in_tree}, but it returned {tree_flatten(results)[1]}."
+        ) from error
+    if type(results) not in (tuple, list):
+        raise TypeError(
+            f"{what} a tuple with one cotangent for each argument, but it returned {type(results).__name__}."
+        )
+    cotangents = []
+    for position, (leaf, aval) in compress(enumerate(zip(leaves, avals, strict=True)), wanted):
+        if leaf is None or type(leaf) in (Zero, SymbolicZero) or typeof(leaf).dtype is dtypes.float0:
+            cotangents.append(Zero(aval))
+        elif (found := typeof(leaf)).shape != aval.shape:
+            raise ValueError(
+                f"{what} cotangents with the same shapes as the arguments, but at {leaf_paths(in_tree)[position]} "
+                f"it returned {found} for an argument of type {aval}."
+            )
+        else:
+            cotangents.append(convert(as_array(leaf), aval.dtype, found.weak_type))
+    return cotangents
+
+
+def custom_gradient(fun: Function) -> Callable[..., Any]:
+    """Like `custom_vjp`, for a function that returns its result and a closure from cotangent to cotangents."""
+    wrapped = custom_vjp(lambda *args: fun(*args)[0])
+
+    def forward(*args: Any) -> Any:
+        out, pull = fun(*args)
+        example = tree_map(lambda x: typeof(x).to_tangent_aval(), out)
+        converted, closed_over = closure_convert_flat("custom_gradient", pull, (example,))
+        return out, Partial(lambda values, cotangent: converted(cotangent, *values), closed_over)
+
+    def backward(pull: Function, cotangent: Any) -> Any:
+        cotangents = pull(cotangent)
+        return cotangents if type(cotangents) in (tuple, list) else (cotangents,)
+
+    wrapped.defvjp(forward, backward)
+    return like(fun)(lambda *args, **kwargs: wrapped(*positional_arguments(fun, args, kwargs)))  # type: ignore[no-any-return]
