@@ -23,7 +23,7 @@ class Lanes(NamedTuple):
     """A vectorised loop: its variable, that variable in the first lane, and the test of which lanes are real."""
 
     variable: Expr
-    count: int
+    width: int
     first: Expr
     mask: Expr
 
@@ -167,15 +167,15 @@ class Evaluator(ScopedWriter):
         return Value(text, dtype, lanes, depth)
 
     def _lane_numbers(self, vector: Lanes) -> Value:
-        dtype = _index_dtype(vector.count, vector.variable)
-        numbers = vector_literal(type_of(dtype), range(vector.count))
-        first = self.widened(vector.first, vector.count, dtype)
+        dtype = _index_dtype(vector.width, vector.variable)
+        numbers = vector_literal(type_of(dtype), range(vector.width))
+        first = self.widened(vector.first, vector.width, dtype)
         depth = self.known[vector].depth
         with self.only_to(depth):
             return Value(
-                self.let(f"add {type_of(dtype, vector.count)} {first.text}, {numbers}"),
+                self.let(f"add {type_of(dtype, vector.width)} {first.text}, {numbers}"),
                 dtype,
-                vector.count,
+                vector.width,
                 depth,
             )
 
@@ -233,7 +233,7 @@ class Evaluator(ScopedWriter):
     def across_lanes(self, op: str, expr: Expr, lanes: int) -> Expr:
         """Return the combination by `op` of all lanes of `expr`, in a fixed tree."""
         while lanes > 1:
-            half, lower, upper = (lanes + 1) // 2, [], []
+            half, lower, upper = (lanes + 1) // 2, list[Expr](), list[Expr]()
             for part, neutral in zip(
                 components(expr), components(neutral_element(op, expr.dtype)), strict=True
             ):

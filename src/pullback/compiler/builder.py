@@ -195,7 +195,8 @@ class Builder:
         effectful: bool = False,
     ) -> list[Tensor]:
         """Return the tensors that the Python `function(inputs, outputs)` fills. It must not keep the arrays."""
-        types_of_all = [(x.shape, dtypes.storage_dtype(x.dtype)) for x in (*inputs, *types)]
+        both: list[Tensor | ShapedArray] = [*inputs, *types]
+        types_of_all = [(x.shape, dtypes.storage_dtype(x.dtype)) for x in both]
         self.hosted.append(Hosted(function, types_of_all, len(inputs)))
         number = len(self.hosted) - 1
         return self.routine(

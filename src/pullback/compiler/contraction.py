@@ -142,7 +142,7 @@ def _tiled(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor:
     ]
     kept = _coalesced(loops[: len(shape)])
     summed = _coalesced(sorted(loops[len(shape) :], key=lambda axis: -abs(axis.left) - abs(axis.right)))
-    lanes = k.machine.vector_bytes // x.dtype.itemsize
+    lanes: int = k.machine.vector_bytes // x.dtype.itemsize
     operands = [_Operand(tensor, offset - index.linear(terms.items())) for tensor, offset, terms in (
         (left, left_offset, {axis: strides[0].get(axis, 0) for axis in axes}),
         (right, right_offset, {axis: strides[1].get(axis, 0) for axis in axes}),
@@ -208,7 +208,7 @@ class _Tiling:
 
     def _tile_shape(self, row: _Axis, column: _Axis) -> tuple[_Blocks, _Blocks]:
         machine = self.k.machine
-        lanes = machine.vector_bytes // self.dtype.itemsize
+        lanes: int = machine.vector_bytes // self.dtype.itemsize
 
         def cycles(tile: tuple[int, int]) -> float:
             # Two multiplications or two loads a cycle, four cycles of latency, and the second-level cache.

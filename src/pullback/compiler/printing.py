@@ -178,12 +178,10 @@ class _Printer:
             target = f"{self.tensor(statement.tensor)}[{self.expr(statement.offset)}]"
             self.line(f"{target} {statement.combine or ''}= {self.expr(statement.value)}{guard}")
         elif isinstance(statement, Copy | Moves):
-            targets, sources = (
-                zip(*statement.pairs or [(None, None)])
-                if isinstance(statement, Moves)
-                else ([statement.target], [statement.source])
+            pairs = (
+                statement.pairs if isinstance(statement, Moves) else [(statement.target, statement.source)]
             )
-            self.line(f"{self.tensors(targets)} = copy {self.tensors(sources)}")
+            self.line(f"{self.tensors(x for x, _ in pairs)} = copy {self.tensors(x for _, x in pairs)}")
         elif isinstance(statement, Loop):
             notes = [f"grain {statement.grain}"] * bool(statement.grain) + ["threaded"] * statement.threaded
             notes += [f"{statement.lanes} lanes"] * (statement.lanes > 1)

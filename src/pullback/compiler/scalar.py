@@ -71,7 +71,7 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
             return constant(not x.attribute if dtype is BOOL else ~x.attribute, dtype)
         return x.args[0] if x.op == op else None
     if op == "add" and "product" in (x.op, y.op):
-        return fma(*y.args, x) if y.op == "product" else fma(*x.args, y)
+        return apply("fma", *y.args, x) if y.op == "product" else apply("fma", *x.args, y)
     if op == "product" and any(arg.op == "constant" and arg.attribute == 1 for arg in args):
         return x * y
     if op == "fma":
@@ -83,7 +83,7 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
         x, y = y, x
     if y.op != "constant" or len(args) != 2:
         return None
-    value = y.attribute
+    value: float = y.attribute
     if dtype is BOOL and op in ("and", "or"):
         return x if value == (op == "and") else y
     if value == 1 and op in ("mul", "div"):

@@ -150,4 +150,4 @@ class RuleTable(MutableMapping[Primitive, Rule]):
 
 def as_list(primitive: Primitive, results: Any) -> Sequence[Any]:
     """Return a primitive's results as a sequence, whether it has one or several."""
-    return results if primitive.multiple_results else (results,)  # type: ignore[no-any-return]
+    return results if primitive.multiple_results else (results,)

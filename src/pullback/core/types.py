@@ -122,7 +122,7 @@ def array_type(
 
 def as_shape(shape: Any) -> Shape:
     """Return a size or a sequence of sizes as a tuple of Python integers and symbolic dimensions."""
-    sizes: Any = shape if isinstance(shape, Iterable) and getattr(shape, "ndim", 1) else (shape,)
+    sizes: Any = shape if isinstance(shape, Iterable) and getattr(shape, "ndim", 1) != 0 else (shape,)
     try:
         return tuple([size if type(size) in (int, Dimension) else operator.index(size) for size in sizes])
     except TypeError as error:

@@ -147,7 +147,7 @@ class Array(Value, metaclass=_IncludesTracers):
         return format(self._contents if self.shape else self._contents.item(), spec)
 
 
-ArrayLike: TypeAlias = Array | np.ndarray | np.bool_ | np.number | bool | int | float | complex  # type: ignore[type-arg]
+ArrayLike: TypeAlias = Array | np.ndarray | np.bool_ | np.number | bool | int | float | complex
 
 
 def restore_array(aval: ShapedArray, contents: NDArray[Any]) -> Array:
@@ -201,7 +201,17 @@ def as_array(x: Any) -> Array:
     if type(x) is float and abs(x) < 1e38:  # The common case, which cannot overflow, spares `errstate`.
         return Array(aval, np.array(x, aval.dtype))
     with np.errstate(over="ignore"):
-        return Array(aval, np.array(x, aval.dtype, order="C"))
+        contents = np.array(x, aval.dtype, order="C")
+    if (
+        aval.dtype in dtypes.INTEGER
+        and getattr(x, "itemsize", 0) > contents.itemsize
+        and (lost := contents != x).any()
+    ):
+        raise OverflowError(
+            f"The {x.dtype} value {np.asarray(x)[lost].flat[0]} does not fit in {aval.dtype}, which 64-bit integers become by "
+            'default. Call jax.config.update("jax_enable_x64", True), or convert with astype if it may wrap around.'
+        )
+    return Array(aval, contents)
 
 
 def zeros(aval: ShapedArray) -> Array:

@@ -135,7 +135,7 @@ class EffectfulCallback(Callback):
         callback, avals = params["callback"], params["result_avals"]
 
         def if_taken(taken: Array, *args: Array) -> Sequence[Any]:
-            return callback.function(*args) if taken else list(map(zeros, avals))  # type: ignore[no-any-return]
+            return callback.function(*args) if taken else list(map(zeros, avals))
 
         guarded = FlatCallback(callback.__name__, if_taken, [dtypes.BOOL, *callback.operand_dtypes])
         return [taken, *args], params | {"callback": guarded}

@@ -163,7 +163,7 @@ def _checked_cotangents(
         raise TypeError(
             f"{what} a tuple with one cotangent for each argument, but it returned {type(results).__name__}."
         )
-    cotangents = []
+    cotangents: list[Any] = []
     for position, (leaf, aval) in compress(enumerate(zip(leaves, avals, strict=True)), wanted):
         if leaf is None or type(leaf) in (Zero, SymbolicZero) or typeof(leaf).dtype is dtypes.float0:
             cotangents.append(Zero(aval))

@@ -45,7 +45,7 @@ class CustomVmapCall(Call):
             ]
             batched: list[bool] = []
 
-            def apply_rule(*xs: Array) -> Sequence[Array]:
+            def apply_rule(*xs: Array) -> Any:
                 outs, batched[:] = params["rule"](size, either, xs)
                 return outs
 

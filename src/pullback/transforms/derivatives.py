@@ -265,7 +265,7 @@ def _unpacked(tree: Any, axis: int, stacked: Any) -> Any:
     leaves, treedef = tree_flatten(tree)
     avals, stacked = list(map(typeof, leaves)), as_array(stacked)
     axis %= stacked.ndim
-    parts = []
+    parts: list[Any] = []
     for aval, end in zip(avals, accumulate(aval.size for aval in avals)):
         shape = (*stacked.shape[:axis], *aval.shape, *stacked.shape[axis + 1 :])
         if stacked.dtype is dtypes.float0:

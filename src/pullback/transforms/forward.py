@@ -126,7 +126,7 @@ def wanted_or_nonzero(wanted: bool | Flags, tangents: Sequence[Any]) -> Flags:
 @per_jaxpr
 def jvp_jaxpr(jaxpr: Jaxpr, nonzero: Flags, instantiate: bool | Flags) -> tuple[Jaxpr, Flags]:
     """Return the program from primals and nonzero tangents to the same, and which results have tangents."""
-    avals, flags = jaxpr.in_avals, []
+    avals, flags = jaxpr.in_avals, list[bool]()
 
     def differentiated(*args: Array) -> list[Array]:
         primals, tangents = cut(args, len(avals))

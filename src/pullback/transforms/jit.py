@@ -196,7 +196,7 @@ def _specialise(
         dynamics = _picker([at for at, leaf in enumerate(leaves) if leaf is not _MISS])
         flatten_all, types = flatten, list(map(type, expected))
 
-        def flatten(arguments: Any) -> Any:  # type: ignore[misc]
+        def flatten(arguments: Any) -> Any:
             if (leaves := flatten_all(arguments)) is not None:
                 found = statics(leaves)
                 if list(map(type, found)) == types and found == expected:

@@ -87,7 +87,7 @@ class Accessor(Evaluator):
     def load_from(self, tensor: Tensor, offset: Expr, component: int) -> Value:
         """Return what is in memory now."""
         place = self._place(tensor, offset, component, None)
-        lanes = self.vector.count if self.vector and place.stride != 0 else 1
+        lanes = self.vector.width if self.vector and place.stride != 0 else 1
         written = [depth for depth, scope in enumerate(self.scopes) if place.storage in scope.writes]
         if self.vector and lanes > 1:  # Its address may be the same outside the loop, but not its meaning.
             written.append(self.known[self.vector].depth)
@@ -116,7 +116,7 @@ class Accessor(Evaluator):
         parts = components(scalar.convert(value, UINT8) if value.dtype is BOOL else value)
         for component, part in enumerate(parts):
             place = self._place(tensor, offset, component, guard)
-            lanes = self.vector.count if self.vector and place.stride != 0 else 1
+            lanes = self.vector.width if self.vector and place.stride != 0 else 1
             if len(parts) == 2 and place.stride == 2 and place.mask is scalar.all_of():
                 return self._store_pairs(place, parts, lanes)
             text = self.operand(part, lanes)

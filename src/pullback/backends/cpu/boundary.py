@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy._core import _multiarray_umath
+from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found,unused-ignore]
 from numpy.typing import NDArray
 
 from pullback.backends.cache import cached, key_of
@@ -313,7 +313,7 @@ def _function(name: str, result: Any, *parameters: Any) -> Any:
 def _definition() -> int:
     """Return the address of the builtin's `PyMethodDef`, which lives as long as the process."""
     table = _function("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-        _multiarray_umath._ARRAY_API, None
+        _ARRAY_API, None
     )
     imports = {
         "pullback_Array": id(Array),
@@ -352,7 +352,7 @@ class Needs(NamedTuple):
     releases_lock: bool
 
 
-class _Table(np.ndarray):  # type: ignore[type-arg]
+class _Table(np.ndarray):
     """The builtin's `self`. It owns every object whose address it holds."""
 
     owned: list[Any]

@@ -301,7 +301,7 @@ class _Function(Accessor):
             if self.vector:
                 assert op is not None and guard is scalar.all_of()
                 value = scalar.select(self.vector.mask, value, neutral_element(op, value.dtype))
-                value = self.across_lanes(op, value, self.vector.count)
+                value = self.across_lanes(op, value, self.vector.width)
             elif guard is not scalar.all_of():
                 with self.when(self.value(guard).text):
                     return self._store_value(Store(tensor, offset, value, scalar.all_of(), op), value)
@@ -357,7 +357,7 @@ class _Function(Accessor):
         for store, inner_lanes in stores:
             assert store.combine
             lanes, start = (
-                self.vector.count if self.vector else inner_lanes,
+                self.vector.width if self.vector else inner_lanes,
                 neutral_element(store.combine, store.value.dtype),
             )
             slots = [self.in_prologue(f"alloca {type_of(part.dtype, lanes)}") for part in components(start)]

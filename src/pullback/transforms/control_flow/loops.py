@@ -107,11 +107,8 @@ def _scan(
         return init, tree_map(
             lambda *ys: concatenate([as_array(y)[None] for y in ys], 0), *ys[:: -1 if reverse else 1]
         )
-    in_tree, slices, out_trees = (
-        arguments_tree(carry_tree, x_tree),
-        [mapped_aval(length, 0, x.aval) for x in arrays],
-        [],
-    )
+    in_tree, slices = arguments_tree(carry_tree, x_tree), [mapped_aval(length, 0, x.aval) for x in arrays]
+    out_trees: list[PyTreeDef] = []
 
     def trace(avals: list[ShapedArray]) -> tuple[Jaxpr, PyTreeDef]:
         jaxpr, out_tree = trace_function(name, f, in_tree, avals + slices, call)
