@@ -1,10 +1,34 @@
 """JAX's programming model on a native compiler written in Python."""
 
 import pullback.runtime.eager
-from pullback import errors, lax, nn, numpy, ops, random, tree, tree_util
+from pullback import (
+    ad_checkpoint,
+    custom_batching,
+    custom_derivatives,
+    debug,
+    errors,
+    flatten_util,
+    lax,
+    nn,
+    numpy,
+    ops,
+    random,
+    tree,
+    tree_util,
+)
 from pullback.compat.alias import install
 from pullback.core.config import Option as _Option
 from pullback.core.config import config
+from pullback.core.devices import (
+    Device,
+    default_backend,
+    device_count,
+    devices,
+    local_device_count,
+    local_devices,
+    process_count,
+    process_index,
+)
 from pullback.core.dtypes import float0
 from pullback.core.types import ShapeDtypeStruct
 from pullback.core.values import Array, typeof
@@ -26,18 +50,15 @@ from pullback.transforms.derivatives import (
     vjp,
 )
 from pullback.transforms.jit import clear_caches, eval_shape, jit, make_jaxpr
+from pullback.transforms.placement import block_until_ready, device_get, device_put, effects_barrier
+from pullback.transforms.scopes import disable_jit, ensure_compile_time_eval, named_call, named_scope
 
 __version__ = "0.1.0"
 
 jacobian, remat = jacrev, checkpoint
+default_device = _Option("default_device")
 default_matmul_precision = _Option("default_matmul_precision")
-disable_jit = _Option("disable_jit")
 enable_checks = _Option("enable_checks")
 enable_x64 = _Option("enable_x64")
 numpy_dtype_promotion = _Option("numpy_dtype_promotion")
 numpy_rank_promotion = _Option("numpy_rank_promotion")
-
-
-def block_until_ready(x: object) -> object:
-    """Return `x`. Every call finishes before it returns, so arrays are always ready."""
-    return x

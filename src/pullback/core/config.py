@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+from pullback.core.devices import CPU
+
 
 class Settings(threading.local):
     """Class attributes are the process-wide values; instance attributes are one thread's overrides."""
@@ -33,6 +35,7 @@ _NAMES = [name for name in Settings.__annotations__ if name != "trace_key"]
 _CHOICES: dict[str, tuple[object, ...]] = {
     "numpy_dtype_promotion": ("standard", "strict"),
     "numpy_rank_promotion": ("allow", "warn", "raise"),
+    "default_device": (None, "cpu", CPU),
     "default_prng_impl": ("threefry2x32",),
     "platforms": (None, "", "cpu"),
     "platform_name": ("", "cpu"),

@@ -87,6 +87,10 @@ class DebugInfo(NamedTuple):
     func_name: str
     name_arguments: Callable[[], Sequence[str]] = tuple
 
+    @property
+    def arg_names(self) -> tuple[str, ...]:
+        return tuple(self.name_arguments())
+
 
 class Jaxpr:
     """A program, with the values of the constants that it closes over."""

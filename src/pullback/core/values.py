@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.core import dtypes
+from pullback.core.devices import CPU, Device
 from pullback.core.dtypes import DType
 from pullback.core.types import Shape, ShapedArray, ShapeDtypeStruct, array_type
 
@@ -95,6 +96,11 @@ class Value:
         contents.flags.writeable = False
         return np.array(contents.view(), dtype, copy=copy)
 
+    def devices(self) -> set[Device]:
+        """Return the devices that hold the contents."""
+        self.concrete("devices()")
+        return {CPU}
+
     def __copy__(self) -> Value:
         return self
 
@@ -122,6 +128,14 @@ class Array(Value, metaclass=_IncludesTracers):
 
     def block_until_ready(self) -> Array:
         """Return the array; it is always ready."""
+        return self
+
+    @property
+    def device(self) -> Device:
+        return CPU
+
+    def to_device(self, device: Device, *, stream: None = None) -> Array:
+        """Return the array, which is on the only device already."""
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:

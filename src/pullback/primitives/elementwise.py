@@ -12,7 +12,7 @@ from pullback.compiler.expression import Expr, constant
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
-from pullback.core.primitive import BatchAxis, builtin
+from pullback.core.primitive import BatchAxis, Primitive, builtin
 from pullback.core.types import Shape, ShapedArray
 from pullback.core.values import Array
 from pullback.core.zeros import Zero, is_undefined_primal
@@ -60,19 +60,24 @@ class Elementwise(Builtin):
         return out, tangent if tangent.aval.shape == out.aval.shape else broadcast_to(tangent, out.shape)
 
     def batch(self, axis: BatchAxis, xs: Sequence[Array], dims: BatchDims, **params: Any) -> tuple[Any, Any]:
-        placements = {(x.ndim, dim) for x, dim in zip(xs, dims, strict=True) if x.ndim}
-        if len(placements) == 1:
-            out, dim = self.bind(*xs, **params), placements.pop()[1]
-        else:
-            rank = max(x.ndim + (dim is None) for x, dim in zip(xs, dims, strict=True))
-            out, dim = (
-                self.bind(*(_aligned(x, dim, rank) for x, dim in zip(xs, dims, strict=True)), **params),
-                0,
-            )
-        return out, [dim] * len(out) if self.multiple_results else dim
+        return batch_elementwise(self, xs, dims, params)
 
     def lower(self, k: Builder, out: ShapedArray, *xs: Tensor, **params: Any) -> Tensor:
         return k.compute(out.shape, lambda at: self.element(*[x[at] for x in xs], **params))
+
+
+def batch_elementwise(
+    primitive: Primitive, xs: Sequence[Array], dims: BatchDims, params: dict[str, Any]
+) -> tuple[Any, Any]:
+    """Batch a primitive that broadcasts its operands as an `Elementwise` does."""
+    placements = {(x.ndim, dim) for x, dim in zip(xs, dims, strict=True) if x.ndim}
+    if len(placements) == 1:
+        dim = placements.pop()[1]
+    else:
+        rank = max(x.ndim + (dim is None) for x, dim in zip(xs, dims, strict=True))
+        xs, dim = [_aligned(x, dim, rank) for x, dim in zip(xs, dims, strict=True)], 0
+    out = primitive.bind(*xs, **params)
+    return out, [dim] * len(out) if primitive.multiple_results else dim
 
 
 def _aligned(x: Array, dim: int | None, rank: int) -> Array:

@@ -1,0 +1,70 @@
+"""The one device that holds every array: this process's CPUs, with the host's memory."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, repr=False)
+class Device:
+    """A place where arrays live and programs run."""
+
+    id: int = 0
+    platform: str = "cpu"
+    device_kind: str = "cpu"
+    process_index: int = 0
+
+    @property
+    def host_id(self) -> int:
+        return self.process_index
+
+    def memory_stats(self) -> None:
+        """Return None, as for any device whose memory is the host's."""
+
+    def __str__(self) -> str:
+        return f"{self.platform}:{self.id}"
+
+    def __repr__(self) -> str:
+        return f"{self.platform.capitalize()}Device(id={self.id})"
+
+
+CPU = Device()
+
+
+def devices(backend: str | None = None) -> list[Device]:
+    """Return the devices of a backend. There is one, which runs a program on all cores."""
+    if backend not in (None, CPU.platform):
+        raise RuntimeError(f"Unknown backend: {backend!r} requested, but pullback runs only on 'cpu'.")
+    return [CPU]
+
+
+def local_devices(
+    process_index: int | None = None, backend: str | None = None, host_id: int | None = None
+) -> list[Device]:
+    """Return the devices of one process. `host_id` is an older name for `process_index`."""
+    if process_index or host_id:
+        raise ValueError(f"local_devices: Unknown process_index {process_index or host_id}. There is only 0.")
+    return devices(backend)
+
+
+def device_count(backend: str | None = None) -> int:
+    """Return the number of devices."""
+    return len(devices(backend))
+
+
+def local_device_count(backend: str | None = None) -> int:
+    """Return the number of this process's devices."""
+    return len(local_devices(backend=backend))
+
+
+def process_index(backend: str | None = None) -> int:
+    """Return the number of this process among those that share the devices."""
+    return local_devices(backend=backend)[0].process_index
+
+
+def process_count(backend: str | None = None) -> int:
+    """Return the number of processes that share the devices."""
+    return len({device.process_index for device in devices(backend)})
+
+
+def default_backend() -> str:
+    """Return the name of the platform that programs are compiled for."""
+    return CPU.platform

@@ -1,0 +1,32 @@
+"""`with` blocks that change how the code inside them is traced. Each also serves as a decorator."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+from pullback.core.config import override
+from pullback.core.tracing import ambient_set
+from pullback.transforms.arguments import Function, check_callable, name_of
+
+
+def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
+    """Run jitted functions and loops as plain Python, so that they can be stepped through."""
+    return override("disable_jit", disable)
+
+
+def ensure_compile_time_eval() -> AbstractContextManager[None]:
+    """Run operations on concrete arrays at once, although a function is being staged."""
+    return ambient_set(fold_constants=True)
+
+
+@contextmanager
+def named_scope(name: str) -> Iterator[None]:
+    """Accept a label for profilers, which changes no result. Equations keep their source lines instead."""
+    if not isinstance(name, str):
+        raise TypeError(f"named_scope: the name must be a string, but it is {name!r}.")
+    yield
+
+
+def named_call(fun: Function, *, name: str | None = None) -> Function:
+    """Return `fun` wrapped in a `named_scope`."""
+    check_callable("named_call", fun)
+    return named_scope(name or name_of(fun))(fun)
