@@ -197,8 +197,8 @@ def solve(fit: Fit, dtype: np.dtype[Any]) -> tuple[list[float], float]:
     return coefficients, float(largest(target))
 
 
-def main() -> None:
-    """Write the module."""
+def write_module(fits: Callable[[int], Iterator[Fit]], output: Path, tool: str) -> None:
+    """Solve the fits for both widths and write them as a module."""
     entries: dict[str, list[str]] = {}
     for bits in (32, 64):
         for fit in fits(bits):
@@ -214,14 +214,14 @@ def main() -> None:
                 ]
             )
     lines = [
-        '"""Polynomials by float width, lowest degree first. Written by `tools/fit_coefficients.py`."""',
+        f'"""Polynomials by float width, lowest degree first. Written by `tools/{tool}`."""',
         "",
         "Table = dict[int, tuple[float, ...]]",
     ]
     for name, entry in entries.items():
         lines += ["", f"{name}: Table = {{", *entry, "}  # fmt: skip"]
-    OUTPUT.write_text("\n".join(lines) + "\n")
+    output.write_text("\n".join(lines) + "\n")
 
 
 if __name__ == "__main__":
-    main()
+    write_module(fits, OUTPUT, "fit_coefficients.py")

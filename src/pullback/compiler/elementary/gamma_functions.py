@@ -28,7 +28,9 @@ def lgamma(x: Expr) -> Expr:
     logarithm = apply("log", size)
     # The roots come from the argument itself, since raising it rounds.
     middle = (size - 1) * select(size < 1, size, size - 2) * fitted(variable, coefficients.LGAMMA)
-    remainder = fma(variable, fitted(variable * variable, coefficients.STIRLING), math.log(2 * math.pi / math.e) / 2)
+    remainder = fma(
+        variable, fitted(variable * variable, coefficients.STIRLING), math.log(2 * math.pi / math.e) / 2
+    )
     stirling = fma(size - 0.5, logarithm - 1, remainder)
     direct = select(size > 4, stirling, select(size < 1, middle - logarithm, middle))
 
