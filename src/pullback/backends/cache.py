@@ -37,21 +37,30 @@ def key_of(*parts: str) -> str:
     return hashlib.sha256(_compiler_digest() + "\0".join(parts).encode()).hexdigest()
 
 
-def cached(key: str, make: Callable[[], bytes]) -> bytes:
-    """Return an entry, which is made if it is absent or damaged. A disk that fails costs only time."""
+def look_up(key: str) -> bytes | None:
+    """Return an entry, or None if it is absent or damaged."""
     path = cache_folder() / key
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if stored[:_DIGEST_BYTES] == _checksum(key, stored[_DIGEST_BYTES:]):
             with contextlib.suppress(OSError):
-                path.touch()
+                os.utime(path)
             return stored[_DIGEST_BYTES:]
-    contents = make()
+    return None
+
+
+def keep(key: str, contents: bytes) -> bytes:
+    """Store an entry and return it. A disk that fails costs only time."""
     with contextlib.suppress(OSError):
-        _store(path, _checksum(key, contents) + contents)
+        _store(cache_folder() / key, _checksum(key, contents) + contents)
         if int(key, 16) % _WRITES_BETWEEN_SWEEPS == 0:
-            _sweep(path.parent)
+            _sweep(cache_folder())
     return contents
+
+
+def cached(key: str, make: Callable[[], bytes]) -> bytes:
+    """Return an entry, which is made if need be."""
+    return look_up(key) or keep(key, make())
 
 
 def _checksum(key: str, contents: bytes) -> bytes:

@@ -6,11 +6,13 @@ any expression may be evaluated early or for lanes that do not need it.
 
 from __future__ import annotations
 
+import gc
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -133,10 +135,12 @@ class Expr:
         return f"{self.op}{attribute}({', '.join(map(repr, self.args))})"
 
 
+FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 Operand = Expr | int | float | complex
 
 _shared: dict[tuple[Any, ...], Expr] = {}
 _variables: dict[tuple[str, int], Expr] = {}
+_tables: list[dict[Any, Any]] = [_shared, _variables]
 # Held while any expression is alive. It is re-entrant because lowering may run a user's code.
 lock = threading.RLock()
 _sessions = 0
@@ -152,14 +156,34 @@ def session() -> Iterator[None]:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + _RECURSION_HEADROOM)
         _sessions += 1
+        # A compilation makes many objects and frees few, so collecting meanwhile would be wasted.
+        collects = gc.isenabled()
+        gc.disable()
         try:
             yield
         finally:
             _sessions -= 1
             sys.setrecursionlimit(limit)
             if not _sessions:
-                _shared.clear()
-                _variables.clear()
+                for table in _tables:
+                    table.clear()
+            if collects:
+                gc.enable()
+
+
+def per_session(function: FunctionT) -> FunctionT:
+    """Remember a function's results, by its positional arguments, for as long as expressions live."""
+    results: dict[Any, Any] = {}
+    _tables.append(results)
+
+    @wraps(function)
+    def remembering(*args: Any) -> Any:
+        result = results.get(args)
+        if result is None:
+            result = results[args] = function(*args)
+        return result
+
+    return cast(FunctionT, remembering)
 
 
 def node(

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from math import gcd, prod
 
-from pullback.compiler.expression import INDEX, Expr, constant, node, variable
+from pullback.compiler.expression import INDEX, Expr, constant, node, per_session, variable
 from pullback.core import dtypes
 from pullback.core.types import Shape
 
@@ -75,6 +75,7 @@ def _common_factor(expr: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
     return None
 
 
+@per_session
 def floordiv(expr: Expr, divisor: int) -> Expr:
     """Return the quotient by a positive integer, rounded down."""
     quotient, rest = _divide(expr, divisor)
@@ -90,6 +91,7 @@ def floordiv(expr: Expr, divisor: int) -> Expr:
     return linear([(quotient, 1), (part, 1)])
 
 
+@per_session
 def mod(expr: Expr, divisor: int) -> Expr:
     """Return the remainder by a positive integer, which is never negative."""
     _, rest = _divide(expr, divisor)
@@ -103,6 +105,7 @@ def mod(expr: Expr, divisor: int) -> Expr:
     return node("mod", INDEX, (rest, index(divisor)), None, 0, divisor - 1)
 
 
+@per_session
 def apply(op: str, x: Expr, y: Expr) -> Expr:
     """Return an arithmetic operation or a comparison of two indices, settled by their bounds if possible."""
     if op in ("floordiv", "mod"):
@@ -131,6 +134,7 @@ def apply(op: str, x: Expr, y: Expr) -> Expr:
     return node(op, dtypes.BOOL, (x, y))
 
 
+@per_session
 def axes_of(shape: Shape) -> tuple[Expr, ...]:
     """Return an index for each axis of `shape`.
 
@@ -146,6 +150,11 @@ def axes_of(shape: Shape) -> tuple[Expr, ...]:
 
 def flatten(indices: Sequence[Expr], shape: Shape) -> Expr:
     """Return the row-major offset of an element."""
+    return _flatten(tuple(indices), shape)
+
+
+@per_session
+def _flatten(indices: tuple[Expr, ...], shape: Shape) -> Expr:
     terms, step = [], 1
     for position, extent in zip(reversed(indices), reversed(shape), strict=True):
         terms.append((position, step))
@@ -153,12 +162,14 @@ def flatten(indices: Sequence[Expr], shape: Shape) -> Expr:
     return linear(terms)
 
 
+@per_session
 def unflatten(offset: Expr, shape: Shape) -> tuple[Expr, ...]:
     """Return the indices of the element at a row-major offset."""
     quotients = [floordiv(offset, prod(shape[axis + 1 :])) for axis in range(len(shape))]
     return tuple(mod(quotient, shape[axis]) if axis else quotient for axis, quotient in enumerate(quotients))
 
 
+@per_session
 def stride(offset: Expr, loop: Expr) -> int | None:
     """Return how far `offset` moves when the variable `loop` grows by one, or None if that varies."""
     if not offset.variables & loop.variables:

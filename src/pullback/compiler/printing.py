@@ -19,6 +19,7 @@ from pullback.compiler.graph import (
     Tensor,
     Update,
 )
+from pullback.compiler.index import index
 from pullback.compiler.statements import (
     Copy,
     Fence,
@@ -185,6 +186,7 @@ class _Printer:
         elif isinstance(statement, Loop):
             notes = [f"grain {statement.grain}"] * bool(statement.grain) + ["threaded"] * statement.threaded
             notes += [f"{statement.lanes} lanes"] * (statement.lanes > 1)
+            notes += [f"up to {self.expr(statement.limit)}"] if statement.limit else []
             self.statements(" ".join(["for", self.expr(statement.variable), *notes]), statement.body)
         elif isinstance(statement, While):
             self.statements(f"while {self.tensor(statement.flag)}", statement.body)
@@ -192,10 +194,13 @@ class _Printer:
             for number, branch in enumerate(statement.branches):
                 self.statements(f"if {self.tensor(statement.selector)} is {number}", branch)
         elif isinstance(statement, Tile):
-            levels = [(self.expr(level.steps), *level[1:]) for level in statement.levels]
+            tensors = self.tensors([statement.out, statement.left, statement.right])
+            rows, *levels = (
+                self.exprs(map(index, sizes))
+                for sizes in ((statement.out_row_stride, statement.left_row_stride), *statement.levels)
+            )
             self.line(
-                f"tile {statement.rows}x{statement.columns} of {self.tensors([statement.out, statement.left, statement.right])} "
-                f"at {self.exprs(statement.offsets)} rows {statement.out_row_stride}, {statement.left_row_stride} sum {levels}"
+                f"tile {statement.rows}x{statement.columns} of {tensors} at {self.exprs(statement.offsets)} rows {rows} sum {'; '.join(levels)}"
             )
         elif isinstance(statement, Transposition):
             tensors, offsets = (

@@ -143,6 +143,8 @@ class Loop(Statement):
     # The schedule: steps in one vector, and whether threads share the steps.
     lanes: int = 1
     threaded: bool = False
+    # The number of steps, where it is known only at run time and may be less than the variable's extent.
+    limit: Expr | None = None
 
     @property
     def children(self) -> Sequence[Statement]:
@@ -213,7 +215,7 @@ class Level(NamedTuple):
     """One loop of a tile's sum: its number of steps, and how far each step moves in the two operands."""
 
     steps: Expr
-    left_stride: int
+    left_stride: Expr | int
     right_stride: int
 
 
@@ -227,8 +229,8 @@ class Tile(Statement):
     offsets: tuple[Expr, Expr, Expr]
     rows: int
     columns: int
-    out_row_stride: int
-    left_row_stride: int
+    out_row_stride: Expr | int
+    left_row_stride: Expr | int
     levels: tuple[Level, ...]
 
     def own_accesses(self) -> Iterable[Access]:

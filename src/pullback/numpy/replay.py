@@ -1,7 +1,8 @@
 """Spares eager calls on small arrays the cost of checking their arguments and of dispatching each primitive.
 
 A call that keeps coming with the same types and options is staged once, and from then on runs as a bare chain
-of its primitives' NumPy evaluations. Those are the very ones that the ordinary route runs, so the bits agree.
+of its primitives' NumPy evaluations. Those are the very ones that the ordinary route runs, so the bits agree. On large
+arrays it runs with its elementwise steps fused.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,21 +18,25 @@ from pullback.core.staging import stage
 from pullback.core.tracing import ambient, ambient_set
 from pullback.core.values import Array
 from pullback.runtime.eager import _quiet
+from pullback.runtime.large import SMALLEST_NATIVE, native_plan, run_fused
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
 _Chain = Callable[..., Array]
 
 # Staging a call takes about as long as 20 replays save.
 CALLS_BEFORE_STAGING = 20
-# Above this size the arithmetic outweighs the dispatch, and a chain would hold its intermediates too long.
-_LARGEST_REPLAYED = 16384
 _MOST_SIGNATURES = 256
 # Equal options of one of these types mean the same. Others take the ordinary route.
 _OPTION_TYPES = frozenset({int, bool, str, tuple, type(None)})
 
 
 def _chain(jaxpr: Jaxpr) -> _Chain | None:
-    """Return the program as a function of NumPy arrays, or None if it is large or NumPy cannot run it."""
+    """Return the program as a function of NumPy arrays, or None if NumPy cannot run it."""
+    if any(
+        var.aval.size >= SMALLEST_NATIVE for var in [*jaxpr.invars, *[eqn.outvars[0] for eqn in jaxpr.eqns]]
+    ):
+        avals, [_] = jaxpr.in_avals, jaxpr.outvars
+        return lambda *contents: run_fused(jaxpr, *map(Array, avals, contents))[0]
     scope: dict[str, Any] = {"Array": Array, "asarray": np.asarray}
     names = {var: f"x{at}" for at, var in enumerate(jaxpr.invars)}
     lines = [f"def chain({', '.join(names.values())}):"]
@@ -45,18 +50,22 @@ def _chain(jaxpr: Jaxpr) -> _Chain | None:
 
     names |= {var: held(value._contents) for var, value in zip(jaxpr.constvars, jaxpr.consts)}
     for eqn in jaxpr.eqns:
-        primitive, result = eqn.primitive, eqn.outvars[0]
-        if primitive.evaluate is None or primitive.impl is not None or primitive.multiple_results:
+        primitive = eqn.primitive
+        if primitive.evaluate is None or primitive.impl is not None:
+            return None
+        result = eqn.outvars[0]
+        if native_plan(primitive, tuple(eqn.params.items()), [atom.aval for atom in eqn.invars], result.aval):
             return None
         evaluate = held(partial(primitive.evaluate, **eqn.params) if eqn.params else primitive.evaluate)
-        operands, dtype = ", ".join(map(name_of, eqn.invars)), held(dtypes.storage_dtype(result.aval.dtype))
-        names[result] = f"x{len(names)}"
-        lines.append(f"    {names[result]} = asarray({evaluate}({operands}), {dtype})")
-    if any(var.aval.size > _LARGEST_REPLAYED for var in names):
-        return None
+        lines.append(f"    out = {evaluate}({', '.join(map(name_of, eqn.invars))})")
+        for at, result in enumerate(eqn.outvars):
+            names[result], dtype = f"x{len(names)}", held(dtypes.storage_dtype(result.aval.dtype))
+            value = f"out[{at}]" if primitive.multiple_results else "out"
+            lines.append(f"    {names[result]} = asarray({value}, {dtype})")
     [out] = jaxpr.outvars
     exec("\n".join([*lines, f"    return Array({held(out.aval)}, {name_of(out)})"]), scope)
-    return scope["chain"]  # type: ignore[no-any-return]
+    chain = scope["chain"]
+    return lambda *contents: _quiet.run(chain, *contents)
 
 
 def _staged(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> _Chain | None:
@@ -108,10 +117,10 @@ def replayed(function: FunctionT) -> FunctionT:
         except TypeError:  # A tuple holds an array.
             return function(*args, **kwargs)
         if chain is not None:
-            return _quiet.run(chain, *contents)
+            return chain(*contents)
         if key not in chains:
             calls[key] = count = calls.get(key, 0) + 1
-            if count >= CALLS_BEFORE_STAGING:
+            if count >= (2 if any(x.size >= SMALLEST_NATIVE for x in contents) else CALLS_BEFORE_STAGING):
                 chains[key] = _staged(function, args, kwargs)
             for table in calls, chains:
                 if len(table) > _MOST_SIGNATURES:

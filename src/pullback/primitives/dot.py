@@ -36,6 +36,23 @@ def _sizes(shape: Shape, axes: Sequence[int]) -> Shape:
     return tuple([shape[axis] for axis in axes])
 
 
+def as_matrices(
+    x: NDArray[Any], y: NDArray[Any], numbers: DimensionNumbers
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the operands as matrices, or stacks of them, that multiply to the product."""
+    (x_batch, x_free, x_summed), (y_batch, y_free, y_summed) = (
+        _roles(numbers, 0, x.ndim),
+        _roles(numbers, 1, y.ndim),
+    )
+    left, right = x.transpose(x_batch + x_free + x_summed), y.transpose(y_batch + y_summed + y_free)
+    if len(x_free) == len(x_summed) == len(y_free) == 1:
+        return left, right
+    batch, terms = _sizes(x.shape, x_batch), prod(_sizes(x.shape, x_summed))
+    return left.reshape(*batch, prod(_sizes(x.shape, x_free)), terms), right.reshape(
+        *batch, terms, prod(_sizes(y.shape, y_free))
+    )
+
+
 class DotGeneral(Builtin):
     """The result has the batch axes, then the left operand's free axes, then the right's.
 
@@ -82,21 +99,12 @@ class DotGeneral(Builtin):
         if dtype is None:
             dtype = dtypes.join((x.dtype, False), (y.dtype, False))[0]
         working = dtypes.FLOAT32 if dtype in dtypes.HALF else dtype
-        x_batch, x_free, x_summed = _roles(dimension_numbers, 0, x.ndim)
-        y_batch, y_free, y_summed = _roles(dimension_numbers, 1, y.ndim)
-        x = x.astype(working, copy=False).transpose(x_batch + x_free + x_summed)
-        y = y.astype(working, copy=False).transpose(y_batch + y_summed + y_free)
-        if not x_batch and len(x_free) == len(x_summed) == len(y_free) == 1:
-            return x @ y
-        first, last = len(x_batch), x.ndim - len(x_summed)
-        batch, rows, terms, columns = (
-            x.shape[:first],
-            x.shape[first:last],
-            x.shape[last:],
-            y.shape[y.ndim - len(y_free) :],
+        left, right = as_matrices(
+            x.astype(working, copy=False), y.astype(working, copy=False), dimension_numbers
         )
-        product = x.reshape(*batch, prod(rows), prod(terms)) @ y.reshape(*batch, prod(terms), prod(columns))
-        return product.reshape(batch + rows + columns)
+        batch, rows, _ = _roles(dimension_numbers, 0, x.ndim)
+        columns = _roles(dimension_numbers, 1, y.ndim)[1]
+        return (left @ right).reshape(_sizes(x.shape, batch + rows) + _sizes(y.shape, columns))
 
     def partials(self, out: Array, /, *primals: Any, **params: Any) -> Partials:
         x, y = primals

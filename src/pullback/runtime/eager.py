@@ -15,6 +15,7 @@ from pullback.core.tracing import Trace, Tracer, ambient_set, install_eager_trac
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array
 from pullback.runtime.executable import Executable
+from pullback.runtime.large import native_plan
 
 Plan = Callable[..., Any]
 
@@ -67,6 +68,8 @@ def _plan(primitive: Primitive, params: tuple[tuple[str, Any], ...], *avals: Sha
             raise primitive.missing("Evaluation rule", "def_impl")
         return compiled_primitive(primitive, avals, keywords)
     result, _ = primitive.abstract_eval(*avals, **keywords)
+    if native := native_plan(primitive, params, avals, result):
+        return native
     evaluate = partial(primitive.evaluate, **keywords) if params else primitive.evaluate
     if primitive.multiple_results:
         return _evaluated_together(evaluate, result)

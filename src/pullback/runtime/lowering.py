@@ -68,9 +68,17 @@ class Lowering(Builder):
         if primitive.expand is None:
             raise primitive.missing("Translation rule", "mlir.register_lowering and mlir.lower_fun")
         expansion = partial(primitive.expand, **eqn.params)
-        return self._traced(
+        results = self._traced(
             lambda *xs: as_list(primitive, expansion(*xs)), [atom.aval for atom in eqn.invars], operands
         )
+        # Later equations index the results as their recorded types say, so a user's slip must stop here.
+        found = [array_type(x.shape, x.dtype) for x in results]
+        if found != [array_type(aval.shape, dtypes.storage_dtype(aval.dtype)) for aval in avals]:
+            raise TypeError(
+                f"The lowering of {primitive} gives {', '.join(map(str, found))}, but its abstract evaluation "
+                f"gave {', '.join(map(str, avals))}. Make the two agree."
+            )
+        return results
 
     def apply(self, function: Callable[..., Sequence[Any]], *operands: Tensor) -> list[Tensor]:
         return self._traced(function, [array_type(x.shape, x.dtype) for x in operands], operands)

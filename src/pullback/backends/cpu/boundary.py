@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from pullback.backends.cache import cached, key_of
 from pullback.backends.cpu.buffers import SMALLEST_POOLED, allocate
-from pullback.backends.cpu.native import Library, object_code, processor
+from pullback.backends.cpu.native import Library, object_codes, processor
 from pullback.backends.cpu.services import CONTEXT, thread_count
 from pullback.core import dtypes
 from pullback.core.types import ShapedArray
@@ -88,6 +88,12 @@ numpy:
   %dtype.same = icmp eq ptr %dtype, %dtype.wanted
   %ndim.same = icmp eq i64 %ndim.wide, %ndim.wanted
   %both = and i1 %dtype.same, %ndim.same
+  %is.unchecked = icmp slt i64 %ndim.wanted, 0
+  br i1 %is.unchecked, label %unchecked, label %checked
+unchecked:
+  %first = FIELD(ptr, %NDArray, %object, 1)
+  ret ptr %first
+checked:
   br i1 %both, label %shape, label %unfit
 shape:
   %sizes = FIELD(ptr, %NDArray, %object, 3)
@@ -322,7 +328,9 @@ def _definition() -> int:
     }
     text, target = _text(), processor()
     library = Library(
-        cached(key_of(text, *target), lambda: object_code(text, target, 0)), imports, ["pullback_enter"]
+        [cached(key_of(text, *target), lambda: object_codes([(text, 0)], target)[0])],
+        imports,
+        ["pullback_enter"],
     )
     name = np.frombuffer(b"compiled\0", np.uint8)
     definition = np.array(
@@ -335,12 +343,13 @@ def _definition() -> int:
 class Interface(NamedTuple):
     """What a program takes and gives."""
 
-    arguments: Sequence[ShapedArray]
+    # None stands for a NumPy array of any shape and layout.
+    arguments: Sequence[ShapedArray | None]
     constants: Sequence[NDArray[Any]]
     results: Sequence[ShapedArray]
     # For each result, the argument that it is, or None.
     forwarded: Sequence[int | None]
-    host: Callable[[int, int], None]
+    host: Callable[[int, int], None] | None
 
 
 class Needs(NamedTuple):
@@ -395,6 +404,9 @@ def make_builtin(
     ]
     forwarded = set(interface.forwarded)
     for position, aval in enumerate(interface.arguments):
+        if aval is None:
+            words += [0, 0, -1, 0, 0, 0]
+            continue
         # An argument that is also a result has to be an array of ours already.
         converts = position not in forwarded and aval.dtype in dtypes.ANY
         is_number = converts and aval.weak_type and not aval.shape

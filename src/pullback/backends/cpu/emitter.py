@@ -6,14 +6,16 @@ context. It returns a status. A kernel finds its tensors in the list, so that eq
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from pullback.backends.cpu.access import Accessor, memory_dtype
 from pullback.backends.cpu.native import Processor
 from pullback.backends.cpu.tile import tile_function, transposition_function
+from pullback.backends.cpu.units import Effort, Functions
 from pullback.backends.evaluation import Lanes, components, from_components, neutral_element
 from pullback.backends.scopes import ScopedWriter, Value
 from pullback.backends.text import type_of
@@ -40,11 +42,6 @@ from pullback.core import dtypes
 from pullback.core.dtypes import FLOAT32, INT32, INT64, DType
 
 _PARAMETERS = "(ptr %arguments, i64 %begin, i64 %end, ptr %scratch, ptr %context)"
-_SERVICES = {
-    "pullback_parallel": "(ptr, ptr, ptr, i64, ptr)",
-    "pullback_poll": "(ptr)",
-    "pullback_host": "(ptr, i64, ptr)",
-}
 # A nest with this much work is worth a call; and a function holds about this many instructions at most.
 _SMALLEST_OUTLINED = 4000
 _LONGEST_FUNCTION = 4000
@@ -61,26 +58,14 @@ class Module:
         self.program, self.plan, self.target = program, plan, target
         self.totals = all_accesses(program)
         self.supplied = {x.storage: at for at, x in enumerate([*program.inputs, *program.outputs])}
-        self.functions: dict[tuple[str, str], str] = {}
-        self.declarations: dict[str, str] = {}
+        self.functions = Functions()
 
-    def define(self, result: str, text: str) -> str:
-        """Return the name of the function with these parameters and this body."""
-        return self.functions.setdefault((result, text), f"@kernel{len(self.functions)}")
-
-    def service(self, name: str) -> str:
-        """Return the name of a function of the runtime."""
-        self.declarations[name] = f"declare i32 @{name}{_SERVICES[name]}"
-        return f"@{name}"
-
-    def text(self) -> str:
-        """Return the module, whose entry point is `program`."""
+    def write(self) -> Functions:
+        """Return the program's functions, of which `program` is the entry point."""
         main = _Function(self, self.program.body, None)
         main.statements(self.program.body)
-        definitions = [
-            f"define internal {result} {name}{text}" for (result, text), name in self.functions.items()
-        ]
-        return "\n\n".join([*self.declarations.values(), *definitions, f"define i32 @program{main.text()}"])
+        self.functions.define("i32", main.text(), main.effort, "program")
+        return self.functions
 
 
 class _Accumulator(NamedTuple):
@@ -90,6 +75,10 @@ class _Accumulator(NamedTuple):
     lanes: int
     # Whether the loop includes the vectorised one, so that the lanes are parts of one result.
     spans_lanes: bool
+
+
+def _steps_of(loop: Loop) -> Expr:
+    return loop.limit or index.index(loop.steps)
 
 
 def _inline_length(statement: Statement) -> int:
@@ -112,7 +101,14 @@ class _Function(Accessor):
         self.captured: list[Tensor | Expr] = []
         self.accumulators: dict[Store, _Accumulator] = {}
         self.may_fail = False
+        # Whether the function has a loop, or is called from one.
+        self.in_loop: bool = caller is not None and (caller.in_loop or len(caller.scopes) > 1)
+        self.is_hot = self.in_loop
         self.arena = ""
+
+    @property
+    def effort(self) -> Effort:
+        return Effort.FULL if self.is_hot else Effort.QUICK
 
     def text(self) -> str:
         return "\n".join(
@@ -155,7 +151,6 @@ class _Function(Accessor):
 
     def library_call(self, name: str, operands: Sequence[str], dtype: DType, lanes: int) -> str:
         name, element, vector = name + "f" * (dtype is FLOAT32), type_of(dtype), type_of(dtype, lanes)
-        self.module.declarations[name] = f"declare {element} @{name}({element})"
         if lanes == 1:
             return self.let(f"call {element} @{name}({element} {operands[0]})")
         writer = ScopedWriter()
@@ -167,8 +162,11 @@ class _Function(Accessor):
             writer.do(f"store {element} {writer.let(f'call {element} @{name}({element} {x})')}, ptr {at}")
         writer.do(f"ret {vector} {writer.let(f'load {vector}, ptr {slot}')}")
         # This convention saves the caller's registers here, where it is rare, and not in the caller's loop.
-        function = self.module.define(
-            f"preserve_allcc {vector}", "\n".join([f"({vector} %x) nounwind {{", *writer.lines, "}"])
+        function = self.module.functions.define(
+            f"preserve_allcc {vector}",
+            "\n".join([f"({vector} %x) nounwind {{", *writer.lines, "}"]),
+            Effort.SHARED,
+            f"{name}_{lanes}",
         )
         return self.let(f"call preserve_allcc {vector} {function}({vector} {operands[0]})")
 
@@ -205,13 +203,16 @@ class _Function(Accessor):
             self.do(f"store {word}, ptr {self.let(f'getelementptr i64, ptr {slots}, i64 {position}')}")
         return slots
 
-    def _call(self, callee: _Function, parts: int = 0) -> None:
+    def _call(self, callee: _Function, parts: Expr | None = None) -> None:
         """Call a function, or have the threads call it for each of `parts`."""
-        name, arguments = self.module.define("i32", callee.text()), self._list(callee.captured)
+        count = parts and self.value(parts).text
+        name, arguments = (
+            self.module.functions.define("i32", callee.text(), callee.effort),
+            self._list(callee.captured),
+        )
         if parts:
-            service = self.module.service("pullback_parallel")
             status = self.let(
-                f"call i32 {service}(ptr %context, ptr {name}, ptr {arguments}, i64 {parts}, ptr %scratch)"
+                f"call i32 @pullback_parallel(ptr %context, ptr {name}, ptr {arguments}, i64 {count}, ptr %scratch)"
             )
         else:
             status = self.let(f"call i32 {name}(ptr {arguments}, i64 0, i64 0, ptr %scratch, ptr %context)")
@@ -243,9 +244,9 @@ class _Function(Accessor):
             if outlined or statement.threaded:
                 callee = _Function(self.module, [statement], self)
                 callee._loop(statement)
+                unit = statement.grain * statement.lanes
                 self._call(
-                    callee,
-                    -(-statement.steps // (statement.grain * statement.lanes)) if statement.threaded else 0,
+                    callee, (_steps_of(statement) + (unit - 1)) // unit if statement.threaded else None
                 )
             else:
                 self._loop(statement)
@@ -269,16 +270,13 @@ class _Function(Accessor):
             for output, start in statement.outputs:
                 if start is not None:
                     self._statement(Copy(output, start))
-            self.module.declarations[statement.symbol] = f"declare void @{statement.symbol}()"
             addresses = ", ".join([f"ptr {self.pointer(x.storage)}" for x in statement.arguments])
             self.do(f"call void @{statement.symbol}({addresses})")
         else:
             assert isinstance(statement, HostCall)
             addresses = self._list([*statement.inputs, *statement.outputs])
             self._check(
-                self.let(
-                    f"call i32 {self.module.service('pullback_host')}(ptr %context, i64 {statement.number}, ptr {addresses})"
-                )
+                self.let(f"call i32 @pullback_host(ptr %context, i64 {statement.number}, ptr {addresses})")
             )
 
     def _store(self, store: Store) -> None:
@@ -343,6 +341,7 @@ class _Function(Accessor):
         return []
 
     def _loop(self, loop: Loop) -> None:
+        self.is_hot |= loop.steps > loop.lanes
         if loop.is_block:
             begin, end = ("%begin", "%end") if loop.threaded else ("0", str(loop.steps))
             with self.counting(begin, end, 1) as counter:
@@ -370,41 +369,42 @@ class _Function(Accessor):
             self._store_value(store, self.across_lanes(store.combine, total, inner_lanes))
 
     def _steps(self, loop: Loop) -> None:
-        steps, lanes = loop.steps, loop.lanes
-        if steps == lanes > 1:
+        lanes, steps = loop.lanes, _steps_of(loop)
+        if steps is index.index(lanes) and lanes > 1:
             with self.scope([], loop.writes, closed=False):
                 return self._body(loop, index.index(0), False)
-        whole = steps - steps % lanes
+        whole = steps // lanes * lanes
         # Masks cost next to nothing with AVX-512, but not without it.
         always_masked = (
-            whole < steps and loop.length > _LONGEST_REPEATED and self.module.target.has("avx512f")
+            whole is not steps and loop.length > _LONGEST_REPEATED and self.module.target.has("avx512f")
         )
-        limit = steps if always_masked else whole
-        begin, end = "0", str(limit)
+        limit = self.value(steps if always_masked else whole).text
+        total = self.value(steps).text
+        self.here()
+        begin, end = "0", limit
         if loop.threaded:
             begin, last = (self.let(f"mul i64 {bound}, {loop.grain * lanes}") for bound in ("%begin", "%end"))
-            end = self.let(f"call i64 @llvm.smin(i64 {last}, i64 {limit})")
-        with self.when(self.let(f"icmp slt i64 {begin}, {end}")) if loop.threaded else nullcontext():
-            with self.counting(begin, end, lanes, loop.writes, closed=False) as counter:
-                first = loop.variable if lanes == 1 else variable(f"{loop.variable.attribute}_first", steps)
-                self.remember(first, Value(counter, INT64, 1, self.here()))
-                self._body(loop, first, always_masked)
-        if limit < steps:
-            with (
-                self.when(self.let(f"icmp sgt i64 {last}, {limit}"))
-                if loop.threaded
-                else self.scope([], loop.writes, closed=False)
-            ):
-                self._body(loop, index.index(whole), True)
+            end, total = (
+                self.let(f"call i64 @llvm.smin(i64 {last}, i64 {bound})") for bound in (limit, total)
+            )
+
+        def unless_empty(begin: str, end: str) -> AbstractContextManager[None]:
+            if loop.threaded or loop.limit:
+                return self.when(self.let(f"icmp slt i64 {begin}, {end}"))
+            return self.scope([], loop.writes, closed=False)
+
+        with unless_empty(begin, end), self.counting(begin, end, lanes, loop.writes, closed=False) as counter:
+            first = loop.variable if lanes == 1 else variable(f"{loop.variable.attribute}_first", loop.steps)
+            self.remember(first, Value(counter, INT64, 1, self.here()))
+            self._body(loop, first, always_masked)
+        if whole is not steps and not always_masked:
+            with unless_empty(limit, total):
+                self._body(loop, whole, True)
 
     def _body(self, loop: Loop, first: Expr, masked: bool) -> None:
         if loop.lanes > 1:
             # The bounds of the variable deny what the mask tests, so it is built without folding.
-            mask = (
-                node("lt", dtypes.BOOL, (loop.variable, index.index(loop.steps)))
-                if masked
-                else scalar.all_of()
-            )
+            mask = node("lt", dtypes.BOOL, (loop.variable, _steps_of(loop))) if masked else scalar.all_of()
             self.vector = Lanes(loop.variable, loop.lanes, first, mask)
             self.remember(self.vector, Value("", None, 1, self.here()))
         for child in loop.body:
@@ -417,9 +417,10 @@ class _Function(Accessor):
         self.here()
         is_due = self.let(f"icmp eq i64 {self.let(f'and i64 {counter}, {period - 1}')}, {period - 1}")
         with self.when(is_due, unlikely=True):
-            self._check(self.let(f"call i32 {self.module.service('pullback_poll')}(ptr %context)"))
+            self._check(self.let("call i32 @pullback_poll(ptr %context)"))
 
     def _while(self, loop: While) -> None:
+        self.is_hot = True
         name, flag, counter = (
             self.fresh("while"),
             self.pointer(loop.flag.storage),
@@ -469,4 +470,7 @@ class _Function(Accessor):
         ]
         operands += [f"i64 {self.value(index.index(size)).text}" for size in sizes]
         self.here()
-        self.do(f"call void {self.module.define('void', text)}({', '.join(operands)})")
+        name = self.module.functions.define(
+            "void", text, Effort.SHARED, f"block{zlib.crc32(text.encode()):x}_{len(text)}"
+        )
+        self.do(f"call void {name}({', '.join(operands)})")

@@ -1,7 +1,9 @@
 """The processor, and the steps from LLVM's text to code in memory. LLVM loads when it is first needed."""
 
+import ctypes
 import importlib
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -35,7 +37,12 @@ class Processor(NamedTuple):
 
 
 # The x86 models that `PULLBACK_CPU` may name, with the features that the compiler asks about.
-_MODELS = {"x86-64-v2": "+sse2", "x86-64-v3": "+sse2,+avx2,+fma", "x86-64-v4": "+sse2,+avx2,+fma,+avx512f"}
+_MODELS = {
+    "x86-64-v2": "+sse2",
+    "x86-64-v3": "+sse2,+avx2,+fma",
+    "haswell": "+sse2,+avx2,+fma",
+    "x86-64-v4": "+sse2,+avx2,+fma,+avx512f",
+}
 
 
 @cache
@@ -59,34 +66,70 @@ def processor() -> Processor:
 
 
 @cache
-def _target_machine(target: Processor, level: int) -> Any:
-    return (
-        _llvm()
-        .Target.from_default_triple()
-        .create_target_machine(target.name, target.features, opt=level, reloc="pic", codemodel="small")
+def _target_machine(target: Processor, level: int, slot: int) -> Any:
+    """Return the code generator for one of the modules that are compiled at once, which cannot share one."""
+    triple = _llvm().Target.from_default_triple()
+    return triple.create_target_machine(
+        target.name, target.features, opt=level, reloc="pic", codemodel="small"
     )
 
 
-def object_code(text: str, target: Processor, level: int) -> bytes:
-    """Return the machine code of a module. Its only pass turns stack slots into registers."""
-    llvm, machine = _llvm(), _target_machine(target, level)
+def object_codes(modules: Sequence[tuple[str, int]], target: Processor) -> list[bytes]:
+    """Return the machine code of modules, each given with its level of optimisation, compiled side by side."""
+    machines = [_target_machine(target, level, slot) for slot, (_, level) in enumerate(modules)]
+    results: list[Any] = [None] * len(modules)
+
+    def work(slot: int) -> None:
+        try:
+            results[slot] = _object_code(modules[slot][0], machines[slot])
+        except Exception as error:
+            results[slot] = error
+
+    threads = [threading.Thread(target=work, args=[slot]) for slot in range(1, len(modules))]
+    try:
+        for thread in threads:
+            thread.start()
+        if modules:
+            work(0)
+        for thread in threads:
+            thread.join()
+    except BaseException:  # After Ctrl-C, a thread may still be using its machine.
+        _target_machine.cache_clear()
+        raise
+    for result in results:
+        if isinstance(result, Exception):
+            raise result
+    return results
+
+
+def _object_code(text: str, machine: Any) -> bytes:
+    llvm = _llvm()
+    library = llvm.ffi.lib
     # A context never gives memory back, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
-        if level:
-            with llvm.create_new_module_pass_manager() as passes:
-                passes.add_sroa_pass()
-                passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-            show("assembly", lambda: machine.emit_assembly(module.clone()))
-        return machine.emit_object(module)  # type: ignore[no-any-return]
+        with llvm.create_new_module_pass_manager() as passes:
+            passes.add_sroa_pass()  # It turns stack slots into registers; no other pass is needed.
+            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        show("assembly", lambda: machine.emit_assembly(module.clone()))
+        # llvmlite holds one lock around every call. Work on separate contexts needs none, so this goes past it.
+        with llvm.ffi.OutputString() as message:
+            buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, message)
+            if not buffer:
+                raise RuntimeError(f"LLVM could not compile a program: {message}")
+        code = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
+        library.LLVMPY_DisposeMemoryBuffer(buffer)
+        return code
 
 
 class Library:
     """Object code in memory. It is freed with this object."""
 
-    def __init__(self, code: bytes, imports: Mapping[str, int], exports: Sequence[str]) -> None:
+    def __init__(self, codes: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]) -> None:
         llvm = _llvm()
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_current_process()
+        for code in codes:
+            builder.add_object_img(code)
         for name, address in imports.items():
             builder.import_symbol(name, address)
         for name in exports:

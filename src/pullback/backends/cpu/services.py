@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from pullback.backends.cache import cached, key_of
-from pullback.backends.cpu.native import Library, Processor, object_code, processor
+from pullback.backends.cpu.native import Library, Processor, object_codes, processor
 
 # A call's context: whether it has failed, the calling thread, its Python functions, and the scratch areas.
 CONTEXT = "%Context = type { i64, i64, ptr, i64 }"
@@ -279,8 +279,8 @@ class Services:
         self._seats = words[_LINE_WORDS:][: 2 * thread_count() * _LINE_WORDS].reshape(thread_count(), -1)
         imports = {"pullback_job": self._job.ctypes.data, "pullback_seats": self._seats.ctypes.data}
         target = processor()
-        code = cached(key_of("services", *target), lambda: object_code(_text(target), target, 0))
-        self._library = Library(code, imports, _EXPORTS)
+        code = cached(key_of("services", *target), lambda: object_codes([(_text(target), 0)], target)[0])
+        self._library = Library([code], imports, _EXPORTS)
         self.addresses = self._library.addresses
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self._start_workers()
