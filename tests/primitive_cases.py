@@ -2,6 +2,8 @@
 
 import numpy as np
 from laws import DERIVATIVE_LAWS
+from linalg_cases import LINEAR_ALGEBRA
+from ordering_cases import ORDERING
 from primitive_examples import Case, Form, Operand
 from primitive_references import exactly_fused, integers, rounded_to_half, signed
 from scipy import special
@@ -481,4 +483,4 @@ SLIDING = [
     ),
 ]
 
-CASES = ARITHMETIC + BITWISE + ELEMENTARY + MOVES + REDUCTIONS + INDEXING + SLIDING
+CASES = ARITHMETIC + BITWISE + ELEMENTARY + MOVES + REDUCTIONS + INDEXING + SLIDING + ORDERING + LINEAR_ALGEBRA

@@ -17,6 +17,7 @@ from pullback.lax.collectives import (
     psum_scatter,
     pswapaxes,
 )
+from pullback.lax import linalg
 from pullback.lax.conversions import (
     bitcast_convert_type,
     broadcasted_iota,
@@ -116,6 +117,7 @@ from pullback.lax.elementwise import (
     tan,
     tanh,
 )
+from pullback.lax.fourier import FftType, fft
 from pullback.lax.products import (
     DotDimensionNumbers,
     Precision,
@@ -180,6 +182,7 @@ from pullback.lax.slicing import (
     slice_in_dim,
 )
 from pullback.lax.sorting import approx_max_k, approx_min_k, sort, sort_key_val, top_k
+from pullback.lax.special import *
 from pullback.lax.windows import padtype_to_pads, reduce_window, reduce_window_shape_tuple
 from pullback.primitives.addressing import GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers
 from pullback.primitives.convolution import ConvDimensionNumbers

@@ -8,6 +8,7 @@ from pullback.core.types import Shape
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy import elementary, reductions, shapes
 from pullback.numpy.arguments import Axes, as_axes
+from pullback.numpy.linalg.decompositions import svdvals
 from pullback.numpy.moments import squared_magnitude
 from pullback.numpy.promotion import as_inexact
 from pullback.numpy.replay import replayed
@@ -48,18 +49,12 @@ def _of_matrices(name: str, x: Array, order: Any, axes: Shape) -> Array:
         )
     matrices = shapes.moveaxis(x, axes, (-2, -1))
     if order in ("nuc", 2, -2):
-        candidates = _singular_values(matrices)
+        candidates = svdvals(matrices)
     else:
         candidates = reductions.sum(abs(matrices), -2 if order in (1, -1) else -1)
     if order == "nuc":
         return reductions.sum(candidates, -1)
     return reductions.max(candidates, -1, initial=0) if order > 0 else reductions.min(candidates, -1)
-
-
-def _singular_values(matrices: Array) -> Array:
-    raise NotImplementedError(
-        "The matrix norms 2, -2 and 'nuc' need singular values, which are not available."
-    )
 
 
 def _kept(result: Array, x: Array, axes: Shape, keepdims: bool) -> Array:

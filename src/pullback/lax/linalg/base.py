@@ -1,0 +1,148 @@
+"""What the primitives of linear algebra share."""
+
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from math import prod
+from typing import Any
+
+from pullback.compiler.builder import Builder
+from pullback.compiler.graph import Tensor
+from pullback.core import dtypes
+from pullback.core.dtypes import INT32, DType
+from pullback.core.primitive import BatchAxis, as_list
+from pullback.core.types import Shape, ShapedArray, array_type
+from pullback.core.values import Array
+from pullback.lax.linalg import lapack
+from pullback.lax.linalg.matrices import identity
+from pullback.lax.linalg.unrolled import Member, Stack
+from pullback.primitives.base import BatchDims, Builtin
+from pullback.primitives.structure import all_batched_in_front, iota, moveaxis, reshape
+
+# The shape and the dtype of each result for one member of the stack.
+MemberTypes = Sequence[tuple[Shape, DType]]
+
+_LARGEST_UNROLLED = 8
+_LARGEST_UNROLLED_IN_STACKS = 16
+_SMALLEST_LONG_STACK = 64
+
+
+class MatrixPrimitive(Builtin):
+    """Acts on each member of a stack. All operands have the same leading axes, and floats have one dtype.
+
+    A subclass defines `member_types` and `by_library`, and perhaps `unrolled`, which small matrices compile to.
+    """
+
+    multiple_results = True
+    jvp: Any = None
+    # The axes that one member of each operand has.
+    ranks: tuple[int, ...] = (2,)
+    # The positions of the operands that hold pivots.
+    index_operands: tuple[int, ...] = ()
+    accepted = lapack.DTYPES
+    # (dtype, *member shapes) -> `MemberTypes`, or raises if the shapes do not fit.
+    member_types: Any = None
+    # (batch shape, *arrays) -> a list of arrays. No operand is empty.
+    by_library: Any = None
+    # (stack, *members) -> a list of members.
+    unrolled: Any = None
+
+    def _returned(self, results: Sequence[Any]) -> Any:
+        return list(results) if self.multiple_results else results[0]
+
+    def _batch_shape(self, first: Any) -> Shape:
+        return first.shape[: len(first.shape) - self.ranks[0]]  # type: ignore[no-any-return]
+
+    def result_type(self, *avals: ShapedArray, **params: Any) -> Any:
+        for position, (aval, rank) in enumerate(zip(avals, self.ranks, strict=True)):
+            if aval.ndim < rank:
+                raise TypeError(
+                    f"Input {position} to {self.name} must have rank at least {rank}, but got {aval}. "
+                    "Add the missing axes at the end."
+                )
+            is_index = position in self.index_operands
+            if aval.dtype not in (accepted := {INT32} if is_index else self.accepted):
+                raise TypeError(
+                    f"{self.name} does not accept dtype {aval.dtype} at position {position}. "
+                    f"Convert the operand to one of {', '.join(sorted(map(str, accepted)))}."
+                )
+        floats = [aval for at, aval in enumerate(avals) if at not in self.index_operands]
+        dtype, batch = self.common_dtype(*floats or avals), self._batch_shape(avals[0])
+        if any(aval.shape[: aval.ndim - rank] != batch for aval, rank in zip(avals, self.ranks, strict=True)):
+            raise ValueError(
+                f"{self.name}: the operands {', '.join(map(str, avals))} have different batch dimensions. "
+                "Broadcast them first."
+            )
+        types = self.member_types(dtype, *[aval.shape[len(batch) :] for aval in avals], **params)
+        varying = avals[0].varying.union(*[aval.varying for aval in avals])
+        return self._returned([array_type(batch + shape, dtype, False, varying) for shape, dtype in types])
+
+    def mismatch(self, remedy: str, *shapes: Shape) -> ValueError:
+        """Return the error for members whose shapes do not fit together."""
+        listed = " and ".join(map(str, shapes))
+        return ValueError(f"Incompatible shapes for arguments to {self.name}: {listed}. {remedy}")
+
+    def _defined(self, results: Sequence[ShapedArray], params: dict[str, Any], *operands: Array) -> Any:
+        batch = self._batch_shape(operands[0])
+        if all(x.aval.size for x in operands):
+            return self.by_library(batch, *operands, **params)
+        # All that is left of a factorization of nothing is a basis or an order, which may be any.
+        return [
+            identity(aval.shape, aval.dtype)
+            if aval.ndim == len(batch) + 2
+            else iota(aval.dtype, aval.shape, len(batch))
+            for aval in results
+        ]
+
+    def impl(self, *operands: Array, **params: Any) -> Any:
+        results = _result_types(self, tuple(params.items()), *[x.aval for x in operands])
+        return self._returned(self._defined(results, params, *operands))
+
+    def order(self, *shapes: Shape) -> int:
+        """Return the size that the length of the unrolled code grows with."""
+        return max(shapes[0])
+
+    def lower(self, k: Builder, out: Any, *operands: Tensor, **params: Any) -> Any:
+        stack = Stack(k, self._batch_shape(operands[0]))
+        members = [Member(stack, x) for x in operands]
+        is_long = prod(stack.shape) >= _SMALLEST_LONG_STACK and operands[0].dtype not in dtypes.COMPLEX
+        largest = _LARGEST_UNROLLED_IN_STACKS if is_long else _LARGEST_UNROLLED
+        if (
+            self.unrolled
+            and all(x.size for x in operands)
+            and self.order(*[x.shape for x in members]) <= largest
+        ):
+            if (results := self.unrolled(stack, *members, **params)) is not None:
+                return self._returned([member.tensor for member in results])
+        return self._returned(k.apply(partial(self._defined, as_list(self, out), params), *operands))
+
+    def batch(self, axis: BatchAxis, xs: Sequence[Array], dims: BatchDims, **params: Any) -> tuple[Any, Any]:
+        results = self.bind(*all_batched_in_front(axis, xs, dims), **params)
+        return results, [0] * len(results) if self.multiple_results else 0
+
+
+@lru_cache(maxsize=1024)
+def _result_types(
+    primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray
+) -> Any:
+    return as_list(primitive, primitive.result_type(*avals, **dict(params)))
+
+
+class Solver(MatrixPrimitive):
+    """Applies a linear map, which the other operands define, to each column or each row of the last."""
+
+    multiple_results = False
+
+    def acts_on_columns(self, params: dict[str, Any]) -> bool:
+        """Tell whether the map acts from the left."""
+        return True
+
+    def batch(self, axis: BatchAxis, xs: Sequence[Array], dims: BatchDims, **params: Any) -> tuple[Any, Any]:
+        *matrix_dims, dim = dims
+        if dim is None or any(each is not None for each in matrix_dims):
+            return super().batch(axis, xs, dims, **params)
+        # One map serves the whole batch, whose members become more columns, or more rows.
+        *operands, b = xs
+        position = b.ndim - (2 if self.acts_on_columns(params) else 3)
+        b = moveaxis(b, dim, position)
+        joined = (*b.shape[:position], axis.size * b.shape[position + 1], *b.shape[position + 2 :])
+        return reshape(self.bind(*operands, reshape(b, joined), **params), b.shape), position
