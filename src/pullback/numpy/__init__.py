@@ -3,8 +3,10 @@
 import sys as _sys
 
 from pullback.core.values import Array as _Array
+from pullback.numpy import fft as fft
 from pullback.numpy import linalg as linalg
 from pullback.numpy.arithmetic import *
+from pullback.numpy.bessel import *
 from pullback.numpy.bitwise import *
 from pullback.numpy.comparisons import *
 from pullback.numpy.contractions import *
@@ -18,6 +20,7 @@ from pullback.numpy.dtype_queries import *
 from pullback.numpy.elementary import *
 from pullback.numpy.floats import *
 from pullback.numpy.grids import *
+from pullback.numpy.histograms import *
 from pullback.numpy.index_arrays import *
 from pullback.numpy.indexing_functions import *
 from pullback.numpy.inherited import *
@@ -29,14 +32,20 @@ from pullback.numpy.moments import *
 from pullback.numpy.nan_reductions import *
 from pullback.numpy.operators import install_operators as _install_operators
 from pullback.numpy.padding import *
+from pullback.numpy.polynomials import *
 from pullback.numpy.predicates import *
 from pullback.numpy.products import *
+from pullback.numpy.quantiles import *
 from pullback.numpy.ranges import *
 from pullback.numpy.reductions import *
 from pullback.numpy.repeating import *
 from pullback.numpy.scalar_types import *
+from pullback.numpy.searching import *
 from pullback.numpy.selection import *
+from pullback.numpy.sets import *
 from pullback.numpy.shapes import *
+from pullback.numpy.signals import *
+from pullback.numpy.sorting import *
 from pullback.numpy.splicing import *
 from pullback.numpy.ufuncs import *
 from pullback.numpy.vectorization import *

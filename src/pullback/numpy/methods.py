@@ -125,8 +125,7 @@ class _ConcreteMethods:
 def install_methods(namespace: ModuleType) -> None:
     """Set the methods of `Value` and `Array`, many of them to functions of `namespace`."""
     for name in _FUNCTIONS:
-        if hasattr(namespace, name):
-            setattr(Value, name, getattr(namespace, name))
+        setattr(Value, name, getattr(namespace, name))
     for target, source in (Value, _Methods), (Array, _ConcreteMethods):
         for name, method in vars(source).items():
             if callable(method) or isinstance(method, property):

@@ -7,7 +7,7 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.tracing import is_concrete
 from pullback.core.types import array_type
-from pullback.core.values import Array, ArrayLike, constant
+from pullback.core.values import Array, ArrayLike
 from pullback.numpy.arguments import reject_out, static_integer
 from pullback.numpy.index_arrays import contents, flat_mask, in_range, ranks, true_positions
 from pullback.numpy.indexing import getitem
@@ -18,13 +18,13 @@ from pullback.primitives.addressing import index_dtype, wrap_negative
 from pullback.primitives.base import inserted, without
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import concatenate, slice_in_dim
+from pullback.primitives.sorting import sort
 from pullback.primitives.structure import (
     broadcast_in_dim,
     broadcast_to,
     full,
     iota,
     moveaxis,
-    reduce_sum,
     reshape,
 )
 
@@ -134,13 +134,6 @@ def _insertion_order(positions: Array, length: int) -> Array:
     dtype = index_dtype(length + positions.size)
     places = convert(in_range("insert", wrap_negative(positions, length), length + 1, "clip", "index"), dtype)
     count, serials = positions.size, iota(dtype, positions.shape, 0)
-    if is_concrete(places):
-        order = np.argsort(contents(places, "insert"), kind="stable")
-        earlier = constant(np.argsort(order), dtype)
-    else:
-        # Counting the earlier insertions pair by pair fuses into one loop and stores nothing.
-        column, numbers = reshape(places, (count, 1)), reshape(serials, (count, 1))
-        row, others = reshape(places, (1, count)), reshape(serials, (1, count))
-        earlier = reduce_sum(convert((row < column) | ((row == column) & (others < numbers)), dtype), [1])
-    new = At(full(array_type((length + count,), dtype), -1))[places + earlier].set(serials + length)
+    places, order = sort([places, serials], 0)
+    new = At(full(array_type((length + count,), dtype), -1))[places + serials].set(order + length)
     return select(new < 0, ranks(new < 0), new)

@@ -1,7 +1,7 @@
 """Distributions over integers and booleans."""
 
 from functools import partial
-from math import inf, prod
+from math import prod
 from typing import Any
 
 from pullback.core import dtypes
@@ -14,7 +14,8 @@ from pullback.primitives.base import inserted, without
 from pullback.primitives.elementary import log1p_p, log_p
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.reductions import argmax_p
-from pullback.primitives.structure import broadcast_in_dim, iota, reshape
+from pullback.primitives.sorting import top_k_p
+from pullback.primitives.structure import moveaxis, reshape
 from pullback.random.arguments import (
     MODES,
     chosen_mode,
@@ -29,7 +30,6 @@ from pullback.random.arguments import (
 from pullback.random.continuous import gumbel_draw
 from pullback.random.streams import random_bits, subkeys, unstacked
 from pullback.random.uniforms import float_info, random_signs, unit_floats
-from pullback.transforms.control_flow import scan
 from pullback.transforms.jit import jit
 
 
@@ -109,16 +109,8 @@ def _distinct_categories(key: Array, shape: Shape, axis: int, mode: str, logits:
     """The categories in falling order of logit plus Gumbel noise are successive draws without replacement."""
     others = without(range(logits.ndim), [axis])
     leading = shape[: len(shape) - len(others)]
-    positions = iota(dtypes.INT32, logits.shape, axis)
-    # Impossible categories must still rank above those that are taken.
-    least = constant(float_info(logits.dtype).min, logits.dtype)
-    scores = max_p.apply(logits + gumbel_draw(key, logits.shape, logits.dtype, mode), least)
-
-    def take_greatest(scores: Array, _: None) -> tuple[Array, Array]:
-        chosen = convert(_position_of_greatest(scores, axis), dtypes.INT32)
-        return select(positions == broadcast_in_dim(chosen, scores.shape, others), -inf, scores), chosen
-
-    _, chosen = scan(take_greatest, scores, None, length=prod(leading))
+    scores = logits + gumbel_draw(key, logits.shape, logits.dtype, mode)
+    chosen = moveaxis(top_k_p.bind(scores, k=prod(leading), axis=axis, is_stable=True)[1], axis, 0)
     return reshape(chosen, (*leading, *chosen.shape[1:]))
 
 
