@@ -28,7 +28,7 @@ ROUNDS = 5
 COLD_STARTS = 3
 PATIENCE_SECONDS = 300
 TOLERANCE = {"float16": 2e-2, "bfloat16": 2e-2, "float64": 1e-8, "complex128": 1e-8}  # Otherwise 1e-3.
-OVERHEAD_GROUPS = ("calls", "eager")  # They time Python, not compiled code: averaged apart.
+OVERHEAD_GROUPS = ("calls", "eager", "transforms")  # They time Python, not compiled code: averaged apart.
 
 
 @dataclass(frozen=True)

@@ -173,6 +173,13 @@ def test_standardize_with_given_moments():
     assert_close(nn.standardize(x, mean=1, algorithm="stable"), (x - 1) / np.sqrt(1.5))
 
 
+def test_one_hot_over_a_named_axis():
+    mapped = lambda count: jax.vmap(lambda x: nn.one_hot(x, count, axis="i"), axis_name="i")
+    assert mapped(3)(np.array([0, 2, 2])).tolist() == [1, 0, 1]
+    with pytest.raises(ValueError, match="4 != 3"):
+        mapped(4)(np.array([0, 2, 2]))
+
+
 def test_one_hot():
     expected = lambda x: np.moveaxis(x[..., None] == np.arange(5), -1, 1)
     check_values(lambda x: nn.one_hot(x, 5, axis=1), expected, integers(3, 4) - 2)
@@ -231,7 +238,7 @@ HEADS = normal(1, 5, 3, 2)
         (lambda: nn.softmax(np.ones(3), (0, -1)), ValueError, "duplicate"),
         (lambda: nn.softmax(np.ones(3), where=np.ones(3)), ValueError, "softmax: `where` must be"),
         (lambda: nn.standardize(np.ones(3), algorithm="exact"), ValueError, "unknown algorithm"),
-        (lambda: nn.one_hot(1, 2, axis="i"), NotImplementedError, "named axis"),
+        (lambda: nn.one_hot(1, 2, axis="i"), NameError, "unbound axis name"),
         (lambda: jax.jit(nn.one_hot)(1, 2), jax.errors.ConcretizationTypeError, "num_classes"),
         (
             lambda: nn.dot_product_attention(HEADS, HEADS[:, :, :2], HEADS[:, :, :2]),

@@ -40,7 +40,9 @@ def _direction(generator: np.random.Generator, tree: Any) -> Any:
         aval = typeof(x)
         if not _is_inexact(x):
             return np.zeros(aval.shape, dtypes.float0)
-        real, imaginary = generator.standard_normal((2, *aval.shape))
+        # A component near zero would hide a wrong derivative, the more so in the products of higher orders.
+        shape = (2, *aval.shape)
+        real, imaginary = generator.uniform(0.5, 1.25, shape) * generator.choice([-1, 1], shape)
         return np.asarray(real + 1j * imaginary if aval.dtype in dtypes.COMPLEX else real).astype(aval.dtype)
 
     return tree_map(draw, tree)
@@ -126,7 +128,8 @@ def check_vjp(
 
 
 def _forward_derivative(f: Function, *args: Any) -> Any:
-    return jvp(f, *cut(args, len(args) // 2))[1]
+    primals, tangents = cut(args, len(args) // 2)
+    return jvp(f, primals, tangents)[1]
 
 
 def _reverse_derivative(f: Function, *args: Any) -> Any:

@@ -3,7 +3,9 @@
 import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 
 from pullback.compiler.expression import INDEX, Expr
@@ -38,16 +40,33 @@ from pullback.compiler.statements import (
 from pullback.core.dtypes import DType
 
 STAGES = ("jaxpr", "graph", "fused", "merged", "scheduled", "llvm", "assembly")
+_capture: ContextVar[tuple[str, list[str]] | None] = ContextVar("capture", default=None)
+
+
+@contextmanager
+def captured(stage: str) -> Iterator[list[str]]:
+    """Collect, instead of printing, the text of one stage of what a `with` block compiles."""
+    texts: list[str] = []
+    token = _capture.set((stage, texts))
+    try:
+        yield texts
+    finally:
+        _capture.reset(token)
 
 
 def show(stage: str, text: Callable[[], str]) -> None:
     """Print a stage of compilation to standard error, if `PULLBACK_PRINT` names it."""
-    if stage in stages_to_show():
+    if (capture := _capture.get()) is not None:
+        if stage == capture[0]:
+            capture[1].append(text())
+    elif stage in stages_to_show():
         print(f"--- {stage} ---\n{text()}", file=sys.stderr)
 
 
 def stages_to_show() -> set[str]:
-    """Return the stages that `PULLBACK_PRINT` names."""
+    """Return the stages that `PULLBACK_PRINT` names, or the one that is being captured."""
+    if (capture := _capture.get()) is not None:
+        return {capture[0]}
     named = set(filter(None, os.environ.get("PULLBACK_PRINT", "").split(",")))
     if not named <= {*STAGES, "all"}:
         raise ValueError(f"PULLBACK_PRINT names {sorted(named)}. Choose among all, {', '.join(STAGES)}.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from numpy.typing import NDArray
 
 from pullback.core import errors
+from pullback.core.config import settings
+from pullback.core.leaks import path_to
 from pullback.core.source import Source, users_source
 from pullback.core.values import Array, Value, as_array
 
@@ -48,6 +51,16 @@ class Trace:
     def __exit__(self, *exception: object) -> None:
         ambient.trace = self._outer
         self.finished = True
+        if settings.check_tracer_leaks and exception[0] is None:
+            self._check_for_leaks()
+
+    def _check_for_leaks(self) -> None:
+        for tracer in gc.get_referrers(self):
+            if issubclass(type(tracer), Tracer) and (path := path_to(tracer)):
+                raise errors.UnexpectedTracerError(
+                    f"Leaked trace of {self.name}. Leaked tracer: {path} holds {tracer!r}.\n"
+                    f"{tracer.origin()}\nReturn the value from the transformed function; do not store it."
+                )
 
 
 class TraceTag:

@@ -1,4 +1,4 @@
-"""A primitive's derivative rules. Reverse mode needs the JVP, and transposes of what that does to tangents."""
+"""A primitive's derivative rules. Reverse mode transposes what the JVP does to tangents."""
 
 from collections.abc import Sequence
 from functools import partial, reduce
@@ -71,7 +71,7 @@ def defjvp(primitive: Primitive, *jvprules: Rule | None) -> None:
 
 
 def deflinear2(primitive: Primitive, transpose_rule: Rule) -> None:
-    """Declare a primitive linear in all operands together. Its rule takes `(cotangent, *operands, **params)`."""
+    """Declare a primitive linear in all operands at once. Its rule takes `(cotangent, *args, **params)`."""
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], /, **params: Any) -> tuple[Any, Any]:
         return primitive.bind(*primals, **params), primitive.bind(*map(instantiate_zeros, tangents), **params)

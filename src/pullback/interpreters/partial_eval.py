@@ -9,7 +9,7 @@ from typing import Any
 from pullback.core.jaxpr import Jaxpr
 from pullback.core.lists import interleave
 from pullback.core.pruning import dce_jaxpr
-from pullback.core.staging import StagingTracer, stage
+from pullback.core.staging import StagingTracer, hoist_constants, stage
 from pullback.core.types import ShapedArray
 from pullback.core.values import as_array, typeof
 from pullback.extend.linear_util import WrappedFun
@@ -59,9 +59,9 @@ class PartialVal(tuple[Any, Any]):
 def trace_to_jaxpr_dynamic(
     fun: WrappedFun, in_avals: Sequence[ShapedArray]
 ) -> tuple[Jaxpr, list[ShapedArray], list[Any]]:
-    """Record everything that `fun` does. Return the program, the types of its results and its constants."""
-    jaxpr = stage(fun.call_wrapped, in_avals, fun.debug_info)
-    return jaxpr, jaxpr.out_avals, list(jaxpr.consts)
+    """Record everything that `fun` does. Return the program, its results' types and its first arguments."""
+    jaxpr, consts = hoist_constants(stage(fun.call_wrapped, in_avals, fun.debug_info))
+    return jaxpr, jaxpr.out_avals, consts
 
 
 def trace_to_jaxpr_nounits(
@@ -69,14 +69,14 @@ def trace_to_jaxpr_nounits(
 ) -> tuple[Jaxpr, list[PartialVal], list[Any]]:
     """Run what depends only on known arguments, and record the rest.
 
-    Return the program from the unknown arguments to the unknown results, each result, and the known values
-    that the program needs as constants. Results marked in `instantiate` count as unknown.
+    Return the program of the unknown results, each result, and the known values that the program takes
+    before the unknown arguments. Results marked in `instantiate` count as unknown.
     """
     args = [as_array(pval.get_known()) if pval.is_known() else pval.get_aval() for pval in pvals]
     known, unknown, jaxpr = partial_eval(fun.call_wrapped, args, instantiate)
-    jaxpr = dce_jaxpr(jaxpr, True, instantiate=True)[0]
+    jaxpr, consts = hoist_constants(dce_jaxpr(jaxpr, True, instantiate=True)[0])
     results = interleave(unknown, map(PartialVal.known, known), map(PartialVal.unknown, jaxpr.out_avals))
-    return jaxpr, results, list(jaxpr.consts)
+    return jaxpr, results, consts
 
 
 def convert_constvars_jaxpr(jaxpr: Jaxpr) -> Jaxpr:

@@ -14,16 +14,16 @@ from pullback.core.values import Array, Value, as_array
 from pullback.primitives.base import inserted
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import iota, reshape
+from pullback.transforms.collectives import axis_index_p, size_of_axis
 
 
 def one_hot(
     x: Any, num_classes: int, *, dtype: Any = None, axis: Hashable = -1, out_sharding: object = None
 ) -> Array:
-    """Return a new `axis` of `num_classes` elements that is 1 at `x`. A number out of range gives zeros."""
-    if not hasattr(axis, "__index__"):
-        raise NotImplementedError(
-            f"one_hot: the named axis {axis!r} is not supported. Write `x == lax.axis_index({axis!r})`."
-        )
+    """Return a new `axis` of `num_classes` elements that is 1 at `x`. A number out of range gives zeros.
+
+    If `axis` is the name of a mapped axis, each of its members gets its own element.
+    """
     count: Any = num_classes
     if not isinstance(count, Dimension):
         count = concrete_or_error(operator.index, count, "the argument num_classes of one_hot")
@@ -32,6 +32,13 @@ def one_hot(
     if labels.dtype.itemsize < 4:
         # A narrow dtype could not count all the classes.
         labels = convert(labels, dtypes.FLOAT32 if labels.dtype in dtypes.FLOATING else dtypes.INT32)
+    if not hasattr(axis, "__index__"):
+        if count != size_of_axis(axis):
+            raise ValueError(
+                f"one_hot: Expected num_classes to match the size of axis {axis}, but {count} != "
+                f"{size_of_axis(axis)}. Each member of a named axis stands for one class."
+            )
+        return convert(labels == convert(axis_index_p.apply(axis_name=axis), labels.dtype), dtype)
     rank = labels.ndim + 1
     position = canonical_axis(axis, rank)
     labels = reshape(labels, inserted(labels.shape, position, 1))

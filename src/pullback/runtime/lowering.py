@@ -75,8 +75,8 @@ class Lowering(Builder):
         found = [array_type(x.shape, x.dtype) for x in results]
         if found != [array_type(aval.shape, dtypes.storage_dtype(aval.dtype)) for aval in avals]:
             raise TypeError(
-                f"The lowering of {primitive} gives {', '.join(map(str, found))}, but its abstract evaluation "
-                f"gave {', '.join(map(str, avals))}. Make the two agree."
+                f"The lowering of {primitive} gives {', '.join(map(str, found))}, but its abstract "
+                f"evaluation gave {', '.join(map(str, avals))}. Make the two agree."
             )
         return results
 

@@ -30,6 +30,7 @@ from pullback.transforms.arguments import (
 from pullback.transforms.batching import vmap
 from pullback.transforms.forward import JVPTrace, jvp_flat, nonzero_flags, nonzeros, with_zeros
 from pullback.transforms.partial_eval import partial_eval
+from pullback.transforms.residuals import saveable_flags, with_residuals
 from pullback.transforms.transposition import backward_pass
 
 Argnums = int | Sequence[int]
@@ -141,10 +142,17 @@ def linearize(fun: Function, *primals: Any, has_aux: bool = False, in_nzs: Any =
     return out, Partial(linearization.push, residuals), *aux
 
 
-def vjp(fun: Function, *primals: Any, has_aux: bool = False, in_nzs: Any = None) -> Any:
-    """Return `fun(*primals)` and the linear function from a cotangent of the result to those of the arguments."""
-    out, linearization, residuals, aux = _linearized("vjp", fun, primals, has_aux, in_nzs)
-    return out, Partial(linearization.pull, residuals), *aux
+def vjp(
+    fun: Function, *primals: Any, has_aux: bool = False, saveable_args: Any = True, in_nzs: Any = None
+) -> Any:
+    """Return `fun(*primals)` and the linear function from its cotangent to those of the arguments.
+
+    That function drops the arguments for which `saveable_args` is false: put them back in its `args_res`.
+    """
+    xs, in_tree = flatten_arrays(primals, "vjp: primals")
+    saveable = saveable_flags(saveable_args, in_tree)
+    out, linearization, residuals, aux = _linearized("vjp", fun, in_tree.unflatten(xs), has_aux, in_nzs)
+    return out, with_residuals(linearization.pull, residuals, xs, in_tree, saveable), *aux
 
 
 def linear_transpose(fun: Function, *primals: Any) -> Any:

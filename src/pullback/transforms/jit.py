@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.jaxpr import Jaxpr, eval_jaxpr
-from pullback.core.pytree import PyTreeDef, tree_flatten
+from pullback.core.pytree import PyTreeDef, tree_flatten, tree_map
 from pullback.core.staging import hoist_tracers
 from pullback.core.tracing import NamedAxis, Tracer, ambient, ambient_set
 from pullback.core.tree_codegen import specialised_flatten, specialised_unflatten
-from pullback.core.types import ShapedArray, ShapeDtypeStruct
+from pullback.core.types import ShapedArray
 from pullback.core.values import Array, to_user
 from pullback.runtime.executable import Executable, executable_of
 from pullback.transforms.arguments import (
@@ -35,6 +35,7 @@ from pullback.transforms.arguments import (
     trace_function,
 )
 from pullback.transforms.calls import jit_p
+from pullback.transforms.stages import ArgInfo, Lowered, Traced, shapes_of
 
 # What a specialised call returns for arguments of another signature.
 _MISS = object()
@@ -154,13 +155,6 @@ class Tracing:
         return self.trace(signature, list(map(abstract_value, signature.leaves)))
 
 
-def shapes_of(treedef: PyTreeDef, avals: Iterable[ShapedArray]) -> Any:
-    """Return the tree of `ShapeDtypeStruct`s with these types."""
-    return treedef.unflatten(
-        ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type) for aval in avals
-    )
-
-
 class _Entry:
     """The compiled code for one signature."""
 
@@ -219,11 +213,11 @@ _jitted: weakref.WeakSet[PjitFunction] = weakref.WeakSet()
 class PjitFunction:
     """A jitted function. Libraries recognise one by the name of this class."""
 
-    __slots__ = ("__dict__", "__weakref__", "_entries", "_inline", "_recent", "_tracing")
+    __slots__ = ("__dict__", "__weakref__", "_donated", "_entries", "_inline", "_recent", "_tracing")
 
-    def __init__(self, tracing: Tracing, inline: bool) -> None:
+    def __init__(self, tracing: Tracing, inline: bool, donated: frozenset[int | str] = frozenset()) -> None:
         update_wrapper(self, tracing.fun, updated=("__dict__",) if inspect.isfunction(tracing.fun) else ())
-        self._tracing, self._inline = tracing, inline
+        self._tracing, self._inline, self._donated = tracing, inline, donated
         self._entries: dict[Hashable, _Entry] = {}
         self._recent: Callable[[Any], Any] = _never
         _jitted.add(self)
@@ -264,12 +258,33 @@ class PjitFunction:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> Any:
-        module = inspect.getmodule(self._tracing.fun)
-        name = getattr(self, "__qualname__", "")
-        return name if getattr(module, name, None) is self else (PjitFunction, (self._tracing, self._inline))
+        found, name = inspect.getmodule(self._tracing.fun), getattr(self, "__qualname__", "")
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        parts = self._tracing, self._inline, self._donated
+        return name if found is self else (PjitFunction, parts)
 
     def __repr__(self) -> str:
         return f"<PjitFunction of {self._tracing.fun!r}>"
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
+        """Return the program for arguments like these, which need only have shapes and dtypes."""
+        jaxpr, out_tree = self._tracing.trace_abstractly(args, kwargs)
+        static = self._tracing.static_places(args, kwargs)
+
+        def info(argument: Any, *places: int | str) -> Any:
+            is_donated = not self._donated.isdisjoint(places)
+            return tree_map(lambda leaf: ArgInfo(abstract_value(leaf), is_donated), argument)
+
+        args_info = (
+            tuple([info(arg, at, at - len(args)) for at, arg in enumerate(args) if at not in static]),
+            {name: info(arg, name) for name, arg in kwargs.items() if name not in static},
+        )
+        return Traced(name_of(self._tracing.fun), jaxpr, args_info, out_tree)
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
+        """Like `trace`, and ready to be shown or compiled."""
+        return self.trace(*args, **kwargs).lower()
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """Return the shapes and dtypes of the result without computing it."""
@@ -314,12 +329,12 @@ def jit(
     if backend not in (None, "cpu"):
         raise RuntimeError(f"jit: Unknown backend {backend!r}. pullback compiles for 'cpu'.")
     tracing = Tracing("jit", fun, static_argnums, static_argnames)
-    donated, _ = _numbers_and_names(fun, donate_argnums, donate_argnames, "donate")
+    donated, donated_names = _numbers_and_names(fun, donate_argnums, donate_argnames, "donate")
     if both := set(donated) & set(tracing.positions):
         raise ValueError(
             f"jit: the arguments {sorted(both)} are both static and donated. Choose one for each."
         )
-    return PjitFunction(tracing, inline)
+    return PjitFunction(tracing, inline, donated_names.union(donated))
 
 
 def clear_caches() -> None:

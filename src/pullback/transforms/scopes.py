@@ -13,6 +13,11 @@ def disable_jit(disable: bool = True) -> AbstractContextManager[None]:
     return override("disable_jit", disable)
 
 
+def checking_leaks() -> AbstractContextManager[None]:
+    """Raise when a transformation ends while the program still holds one of its tracers. This is slow."""
+    return override("check_tracer_leaks", True)
+
+
 def ensure_compile_time_eval() -> AbstractContextManager[None]:
     """Run operations on concrete arrays at once, although a function is being staged."""
     return ambient_set(fold_constants=True)

@@ -14,7 +14,7 @@ class _InlinedCall(Primitive):
 
     multiple_results = True
 
-    def bind(self, *args: Any, call_jaxpr: Jaxpr) -> Any:  # type: ignore[override]
+    def bind(self, *args: Any, call_jaxpr: Jaxpr) -> Any:
         return jaxpr_as_fun(call_jaxpr)(*args)
 
 
