@@ -17,6 +17,17 @@ from pullback.random.continuous import (
     weibull_min,
 )
 from pullback.random.discrete import bernoulli, categorical, geometric, rademacher, randint
+from pullback.random.gammas import (
+    ball,
+    beta,
+    chisquare,
+    dirichlet,
+    f,
+    gamma,
+    generalized_normal,
+    loggamma,
+    t,
+)
 from pullback.random.keys import (
     Key,
     PRNGKey,
@@ -29,5 +40,8 @@ from pullback.random.keys import (
     split,
     wrap_key_data,
 )
+from pullback.random.matrices import multivariate_normal, orthogonal
 from pullback.random.normals import normal, truncated_normal
+from pullback.random.poissons import poisson
+from pullback.random.shuffling import choice, permutation
 from pullback.random.uniforms import bits, uniform

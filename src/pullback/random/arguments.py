@@ -1,6 +1,6 @@
 """The checks that all samplers make of their arguments. `name` is the function that the user called."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -110,6 +110,15 @@ def chosen_mode(name: str, mode: str | None, modes: Collection[str]) -> str:
     if mode is not None and mode not in modes:
         raise ValueError(f"{name}: there is no mode {mode!r}. Choose one of {', '.join(map(repr, modes))}.")
     return mode or "low"
+
+
+def by_method(name: str, method: str, draws: Mapping[str, Draw]) -> Draw:
+    """Return the one of `draws` that `method` names."""
+    if method not in draws:
+        raise ValueError(
+            f"{name}: there is no method {method!r}. Choose one of {', '.join(map(repr, draws))}."
+        )
+    return draws[method]
 
 
 def compiled(draw: Draw) -> Draw:

@@ -51,7 +51,8 @@ def gumbel_draw(key: Array, shape: Shape, dtype: DType, mode: str = "low") -> Ar
     return -log_p.apply(waiting)
 
 
-def _exponential_draw(key: Array, shape: Shape, dtype: DType) -> Array:
+def exponential_draw(key: Array, shape: Shape, dtype: DType) -> Array:
+    """Return standard exponential numbers, for checked arguments."""
     return -log1p_p.apply(-unit_floats(key, shape, dtype))
 
 
@@ -61,7 +62,7 @@ def _maxwell_draw(key: Array, shape: Shape, dtype: DType) -> Array:
 
 
 _GUMBEL = {mode: compiled(partial(gumbel_draw, mode=mode)) for mode in MODES}
-_exponential = compiled(_exponential_draw)
+_exponential = compiled(exponential_draw)
 _maxwell = compiled(_maxwell_draw)
 
 
@@ -90,7 +91,7 @@ def _lognormal(key: Array, shape: Shape, dtype: DType, sigma: Any) -> Array:
 
 @compiled
 def _pareto(key: Array, shape: Shape, dtype: DType, b: Any) -> Array:
-    return exp_p.apply(_exponential_draw(key, shape, dtype) / fitted(b, dtype, len(shape)))
+    return exp_p.apply(exponential_draw(key, shape, dtype) / fitted(b, dtype, len(shape)))
 
 
 @compiled
@@ -120,7 +121,7 @@ def _wald(key: Array, shape: Shape, dtype: DType, mean: Any) -> Array:
 
 @compiled
 def _weibull_min(key: Array, shape: Shape, dtype: DType, scale: Array, concentration: Array) -> Array:
-    return _exponential_draw(key, shape, dtype) ** (1.0 / concentration) * scale
+    return exponential_draw(key, shape, dtype) ** (1.0 / concentration) * scale
 
 
 @compiled

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pullback.core.dtypes import FLOATING
 from pullback.core.primitive import builtin
 from pullback.core.values import Array
-from pullback.lax.elementwise import exp, floor, log, log1p, rem
-from pullback.lax.elementwise import max as maximum
+from pullback.lax.elementwise import exp, floor, log, log1p, rem, sin
+from pullback.lax.elementwise import round as nearest
 from pullback.lax.special.expansion import Expanded, iterate, no_slope, number, where
 from pullback.primitives.elementwise import Function
 from pullback.primitives.special import from_scipy, polynomial
@@ -87,7 +87,7 @@ def _zeta_tail(x: Array, q: Array) -> Array:
 
 def _zeta(x: Array, q: Array) -> Array:
     # The terms far left of zero mirror a difference of two tails.
-    start = maximum(q, q - floor(q) - 3 * STIRLING_SIZE)
+    start = where(q < -3 * STIRLING_SIZE, q - floor(q) - 3 * STIRLING_SIZE, q)
     mirrored = where(start > q, parity(x) * (_zeta_tail(x, 1 - start) - _zeta_tail(x, 1 - q)), 0)
 
     def step(k: Array, base: Array, total: Array) -> Sequence[Array]:
@@ -108,6 +108,17 @@ def _evaluate_zeta(x: NDArray[Any], q: NDArray[Any]) -> Any:
 def _polygamma(m: Array, x: Array) -> Array:
     higher = -parity(m) * exp(lgamma_p.apply(m + 1)) * _zeta(m + 1, x)
     return where(is_whole(m) & (m >= 0) & (m < inf), where(m == 0, digamma_p.apply(x), higher), nan)
+
+
+def _trigamma(x: Array) -> Array:
+    size = where(x < 0, 1 - x, x)
+    inverse = 1 / (size + STIRLING_SIZE)
+    terms = [float(bernoulli_number(k)) for k in range(0, 18, 2)]
+    total = inverse * (inverse / 2 + polynomial(inverse * inverse, terms))
+    for k in reversed(range(STIRLING_SIZE)):
+        total = total + (size + k) ** -2
+    reflected = (pi / sin(pi * (x - nearest(x)))) ** 2 - total
+    return where(x < 0, where(x == -inf, inf, reflected), total)
 
 
 def _evaluate_polygamma(m: NDArray[Any], x: NDArray[Any]) -> Any:
@@ -135,10 +146,12 @@ polygamma_p: Expanded = builtin(
         loops=True,
     )
 )
-digamma_p = Function(
-    "digamma",
-    FLOATING,
-    from_scipy("psi"),
-    lambda dx, out, x: dx * polygamma_p.apply(full(x.aval.update(()), 1), x),
+# Every gradient of digamma needs this one, so it has a formula without loops or powers.
+_trigamma_p = Expanded(
+    "trigamma",
+    _trigamma,
+    lambda x: _evaluate_zeta(np.array(2.0), x),
+    lambda out, x: polygamma_p.apply(full(x.aval.update(()), 2), x),
 )
+digamma_p = Function("digamma", FLOATING, from_scipy("psi"), lambda dx, out, x: dx * _trigamma_p.apply(x))
 lgamma_p = Function("lgamma", FLOATING, _evaluate_lgamma, lambda dx, out, x: dx * digamma_p.apply(x))

@@ -51,17 +51,24 @@ def _log_direct_tail(a: Array, b: Array, point: _Point) -> tuple[Array, Array]:
     return upper, kernel + log(continued_fraction(a / (a + 1) * gap, terms, needed))
 
 
-def _with_edges(where: Any, a: Any, b: Any, x: Any, value: Any) -> Any:
+def _with_edges(where: Any, a: Any, b: Any, x: Any, value: Any, upper: bool) -> Any:
     """Add the limits, with NumPy's `where` or with ours."""
-    at_zero, at_one = (a == 0) | (b == inf), (b == 0) | (a == inf)
+    at_zero, at_one, none, whole = (a == 0) | (b == inf), (b == 0) | (a == inf), 0.0 + upper, 1.0 - upper
     valid = (a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(at_zero & at_one)
-    inside = where(at_zero, 1.0, where(at_one, 0.0, value))
-    return where(valid, where(x == 0, 0.0, where(x == 1, 1.0, inside)), nan)
+    inside = where(at_zero, whole, where(at_one, none, value))
+    return where(valid, where(x == 0, none, where(x == 1, whole, inside)), nan)
 
 
-def _betainc(a: Array, b: Array, x: Array) -> Array:
-    upper, logarithm = _log_direct_tail(a, b, _point(x))
-    return _with_edges(where, a, b, x, either_tail(~upper, logarithm))  # type: ignore[no-any-return]
+def _probability(upper: bool, name: str) -> Expanded:
+    def formula(a: Array, b: Array, x: Array) -> Array:
+        side, logarithm = _log_direct_tail(a, b, _point(x))
+        return _with_edges(where, a, b, x, either_tail(side == upper, logarithm), upper)  # type: ignore[no-any-return]
+
+    def evaluate(a: NDArray[Any], b: NDArray[Any], x: NDArray[Any]) -> Any:
+        return _with_edges(np.where, a, b, x, from_scipy("betaincc" if upper else "betainc")(a, b, x), upper)
+
+    by_limit = lambda out, a, b, x: (-1 if upper else 1) * _density_p.apply(a, b, x)
+    return Expanded(name, formula, evaluate, None, None, by_limit, loops=True)
 
 
 def _density(a: Array, b: Array, x: Array) -> Array:
@@ -97,17 +104,8 @@ def _inverse_slope(position: int) -> Any:
 
 
 _density_p = Expanded("beta_density", _density, _evaluate_density)
-betainc_p = builtin(
-    Expanded(
-        "regularized_incomplete_beta",
-        _betainc,
-        lambda a, b, x: _with_edges(np.where, a, b, x, from_scipy("betainc")(a, b, x)),
-        None,
-        None,
-        lambda out, a, b, x: _density_p.apply(a, b, x),
-        loops=True,
-    )
-)
+betainc_p = builtin(_probability(False, "regularized_incomplete_beta"))
+betaincc_p = _probability(True, "betaincc")
 betaincinv_p = Expanded(
     "betaincinv",
     _inverse,

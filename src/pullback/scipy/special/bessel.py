@@ -1,4 +1,4 @@
-"""Bessel functions of whole order. J and Y are I and K on the imaginary axis."""
+"""Bessel functions of whole order and real or complex argument. J and Y are I and K on the imaginary axis."""
 
 from collections.abc import Sequence
 from math import factorial, inf, nan, pi, sqrt
@@ -85,15 +85,19 @@ def _lowest_of_second_kind(z: Array) -> tuple[Array, Array]:
     )
 
 
-def _raised(n: Array, x: Array, sign: int, zeroth: Array, first: Array) -> Array:
+def _raised(n: Array, z: Array, sign: int, zeroth: Array, first: Array) -> Array:
     """Return the order n of K (`sign` 1) or Y (`sign` -1), for which the forward recurrence is stable."""
 
     def step(k: Array, lower: Array, upper: Array) -> Sequence[Array]:
-        return upper, 2 * k / x * upper + sign * lower
+        return upper, 2 * k / z * upper + sign * lower
 
     running = lambda k, lower, upper: (k <= n) & (abs(lower) < inf)
-    value = iterate(running, step, zeroth, first)[0]
-    return where(x > 0, where(x == inf, 0, value), where(x == 0, sign * inf, nan))
+    return where(z == 0, sign * inf, where(z == inf, 0, iterate(running, step, zeroth, first)[0]))
+
+
+def _second_kind(n: Array, z: Array) -> Array:
+    """Return K for Re(z) >= 0."""
+    return _raised(abs(n), z, 1, *_lowest_of_second_kind(z))
 
 
 def _iv(n: Array, z: Array) -> Array:
@@ -106,23 +110,34 @@ def _jn(n: Array, z: Array) -> Array:
     return value if z.dtype in dtypes.COMPLEX else where(abs(z) == inf, 0, value.real)
 
 
-def _kn(n: Array, x: Array) -> Array:
-    return _raised(abs(n), x, 1, *_lowest_of_second_kind(x))
+def _kn(n: Array, z: Array) -> Array:
+    if z.dtype not in dtypes.COMPLEX:
+        return where(z < 0, nan, _second_kind(n, z))
+    n, left = n.real, z.real < 0
+    right = where(left, -z, z)
+    value = _second_kind(n, right)
+    jump = where(z.imag < 0, 1j * pi, -1j * pi) * _first_kind(abs(n), right)
+    return where(left, parity(n) * value + jump, value)
 
 
-def _yn(n: Array, x: Array) -> Array:
-    zeroth, first = _lowest_of_second_kind(-1j * x)
-    value = _raised(abs(n), x, -1, -2 / pi * zeroth.real, where(x < 1e-308, -inf, -2 / pi * first.imag))
-    return where(n < 0, parity(n), 1) * value  # type: ignore[no-any-return]
+def _yn(n: Array, z: Array) -> Array:
+    if z.dtype in dtypes.COMPLEX:
+        # In the upper half plane, K(n, -iz) is a multiple of Hankel's function J + iY.
+        upper = lax.complex(z.real, abs(z.imag))
+        value = 1j * _jn(n, upper) - 2 / pi * _power_of_i(-n.real) * _second_kind(n.real, -1j * upper)
+        return where(z == 0, -inf, where(z.imag < 0, lax.conj(value), value))
+    zeroth, first = _lowest_of_second_kind(-1j * z)
+    value = _raised(abs(n), z, -1, -2 / pi * zeroth.real, where(z < 1e-308, -inf, -2 / pi * first.imag))
+    return where(z < 0, nan, where(n < 0, parity(n), 1) * value)
 
 
-def _bessel(name: str, formula: Any, in_scipy: str, lower: float, upper: float, accepted: Any) -> Expanded:
+def _bessel(name: str, formula: Any, in_scipy: str, lower: float, upper: float) -> Expanded:
     """The derivative is `lower` times the order below plus `upper` times the order above."""
 
     def evaluate(n: NDArray[Any], z: NDArray[Any]) -> Any:
-        value = from_scipy(in_scipy)(n.real, z)
         if z.dtype.kind == "c":
-            return value
+            return from_scipy(in_scipy)(n.real, z)
+        value = from_scipy("yn" if name == "yn" else in_scipy)(n, z)  # `yv` overflows to NaN.
         # SciPy has no limits at infinity.
         limit = np.sign(z) ** n * inf if name == "iv" else np.where((z > 0) | (name == "jn"), 0, nan)
         return np.where(np.isinf(z), limit, value)
@@ -130,14 +145,14 @@ def _bessel(name: str, formula: Any, in_scipy: str, lower: float, upper: float, 
     def slope(out: Array, n: Array, z: Array) -> Array:
         return lower * primitive.apply(n - 1, z) + upper * primitive.apply(n + 1, z)  # type: ignore[no-any-return]
 
-    primitive = Expanded(name, formula, evaluate, no_slope, slope, loops=True, accepted=accepted)
+    primitive = Expanded(name, formula, evaluate, no_slope, slope, loops=True, accepted=dtypes.INEXACT)
     return primitive
 
 
-_iv_p = _bessel("iv", _iv, "iv", 0.5, 0.5, dtypes.INEXACT)
-_jn_p = _bessel("jn", _jn, "jv", 0.5, -0.5, dtypes.INEXACT)
-_kn_p = _bessel("kn", _kn, "kv", -0.5, -0.5, dtypes.FLOATING)
-_yn_p = _bessel("yn", _yn, "yn", 0.5, -0.5, dtypes.FLOATING)
+_iv_p = _bessel("iv", _iv, "iv", 0.5, 0.5)
+_jn_p = _bessel("jn", _jn, "jv", 0.5, -0.5)
+_kn_p = _bessel("kn", _kn, "kv", -0.5, -0.5)
+_yn_p = _bessel("yn", _yn, "yv", 0.5, -0.5)
 
 
 def _of_whole_order(primitive: Expanded, n: Any, z: Any) -> Array:
@@ -145,9 +160,9 @@ def _of_whole_order(primitive: Expanded, n: Any, z: Any) -> Array:
     order = as_operand(name, n)
     if order.dtype not in dtypes.INTEGER:
         raise TypeError(
-            f"{name}: the order must be an integer, got dtype {order.dtype}. Fractional orders are not supported."
+            f"{name}: the order must be an integer, got dtype {order.dtype}. Convert it if it is whole."
         )
-    z = as_inexact(name, z) if primitive.accepted == dtypes.INEXACT else promote_real(name, z)[0]
+    z = as_inexact(name, z)
     # Half precision cannot hold every order.
     working = dtypes.FLOAT32 if z.dtype in dtypes.HALF else z.dtype
     return convert(
@@ -156,22 +171,22 @@ def _of_whole_order(primitive: Expanded, n: Any, z: Any) -> Array:
 
 
 def jn(n: ArrayLike, z: ArrayLike) -> Array:
-    """Return the Bessel function of the first kind and integer order `n`, for real or complex `z`."""
+    """Return the Bessel function of the first kind and integer order `n`."""
     return _of_whole_order(_jn_p, n, z)
 
 
 def yn(n: ArrayLike, z: ArrayLike) -> Array:
-    """Return the Bessel function of the second kind and integer order `n`, for real `z`."""
+    """Return the Bessel function of the second kind and integer order `n`."""
     return _of_whole_order(_yn_p, n, z)
 
 
 def iv(v: ArrayLike, z: ArrayLike) -> Array:
-    """Return the modified Bessel function of the first kind and integer order `v`, for real or complex `z`."""
+    """Return the modified Bessel function of the first kind and integer order `v`."""
     return _of_whole_order(_iv_p, v, z)
 
 
 def kn(n: ArrayLike, z: ArrayLike) -> Array:
-    """Return the modified Bessel function of the second kind and integer order `n`, for real `z`."""
+    """Return the modified Bessel function of the second kind and integer order `n`."""
     return _of_whole_order(_kn_p, n, z)
 
 

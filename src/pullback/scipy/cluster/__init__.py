@@ -1,0 +1,3 @@
+"""Clustering."""
+
+from pullback.scipy.cluster import vq

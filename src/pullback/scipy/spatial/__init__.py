@@ -1,0 +1,3 @@
+"""Geometry in space."""
+
+from pullback.scipy.spatial import transform
