@@ -21,11 +21,11 @@ def trace_gradient(rng):
 
     def fn(x, weights):
         def loss(x, weights):  # A new function each time, so that no cache has its trace.
-            for _ in range(500):
+            for _ in range(556):  # Nine equations a step.
                 x = jnp.sin(x * weights) + x
             return jnp.sum(x)
 
         jaxpr = jax.make_jaxpr(jax.grad(loss, (0, 1)))(x, weights)
-        return jnp.asarray(round(len(jaxpr.eqns), -3))
+        return jnp.asarray(round(len(jaxpr.eqns), -2))
 
     return fn, tuple(rng.standard_normal((2, 8), dtype=np.float32))
