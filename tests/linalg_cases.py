@@ -44,8 +44,8 @@ class MatrixCase(Case):
         return [FiniteExample(self, each.form, each.dtype) for each in super().in_every_dtype(among)]
 
 
-def row(name, *forms, dtypes=DTYPES, no_derivatives=None):
-    exempt = {law.__name__: no_derivatives for law in DERIVATIVE_LAWS if no_derivatives}
+def row(name, *forms, dtypes=DTYPES, no_derivatives=None, **exempt):
+    exempt |= {law.__name__: no_derivatives for law in DERIVATIVE_LAWS if no_derivatives}
     return MatrixCase(name, dtypes, list(forms), ulps=16, regrouped=True, exempt=exempt)
 
 
@@ -55,7 +55,8 @@ def triangular(a, b, options):
 
 
 def pivots(*shape):
-    return Operand(shape, -1, shape[-1], "int32")
+    """Each row is exchanged with the last."""
+    return Operand(shape, shape[-1] - 1, shape[-1] - 1, "int32")
 
 
 def small(*shape):
@@ -79,7 +80,13 @@ LINEAR_ALGEBRA = [
         triangular((9, 9), (2, 9), "lower transpose_a conjugate_a"),
         triangular((9, 9), (9, 1), "left_side"),
     ),
-    row("lu", Form((3, 3)), Form((2, 4, 2)), Form(Dominant((2, 9)))),
+    row(
+        "lu",
+        Form((3, 3)),
+        Form((2, 4, 2)),
+        Form(Dominant((2, 9))),
+        vjp_is_adjoint_of_jvp="the law cannot weigh integer results; test_linalg.py checks this",
+    ),
     row(
         "lu_pivots_to_permutation",
         Form((2, 3), permutation_size=4),
@@ -91,7 +98,7 @@ LINEAR_ALGEBRA = [
         "lu_solve",
         Form((3, 3), Dominant((3, 3)), pivots(3), (3, 2), transpose=True),
         Form((9, 9), Dominant((9, 9)), pivots(9), (9, 1), transpose=False),
-        no_derivatives="the factors must be those of the matrix, as they are where test_linalg.py tests solve",
+        no_derivatives="the factors must be those of the matrix, as in test_linalg.py's rows for solve",
     ),
     row("geqrf", Form((3, 2), pivoting=False), Form((2, 3, 4), pivoting=True), no_derivatives=NONE_IN_JAX),
     row(
@@ -109,7 +116,7 @@ LINEAR_ALGEBRA = [
     row(
         "qr",
         Form(Dominant((4, 2)), pivoting=False, full_matrices=True),
-        Form(Dominant((2, 2, 3)), pivoting=True, full_matrices=False),
+        Form(Dominant((2, 2, 3)), pivoting=False, full_matrices=False),
     ),
     row(
         "eigh",

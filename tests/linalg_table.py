@@ -107,6 +107,14 @@ def of_eig(values, vectors):
     return (vectors * values[None] ** 2 @ library.linalg.inv(vectors)) + 0j, (abs(vectors) ** 2).sum(0)
 
 
+def both_sides(values, left, right):
+    return *power_sums(values), *of_eig(values, right), *of_eig(values.conj(), left)
+
+
+def both_sides_by_numpy(a):
+    return *power_sums(np.linalg.eigvals(a) + 0j), *of_eig(*np.linalg.eig(a)), *of_eig(*np.linalg.eig(h(a)))
+
+
 def lapack(name, *xs, **options):
     return scipy.linalg.get_lapack_funcs(name, xs[:1])(*xs, **options)
 
@@ -169,9 +177,7 @@ LAX = [
     Row("lax.cholesky", "definite", reference=np.linalg.cholesky),
     Row("lax.cholesky_update", "dominant vector", reference=lambda r, w: np.linalg.cholesky(
         np.triu(r).T @ np.triu(r) + np.outer(w, w)).T, real_only=True, **FIXED),
-    Row("lax.eig", "square", then(lambda w, left, right: (*power_sums(w), *of_eig(w, right), *of_eig(w.conj(), left)),
-        enable_eigvec_derivs=True), lambda a: (*power_sums(np.linalg.eigvals(a) + 0j), *of_eig(*np.linalg.eig(a)),
-        *of_eig(*np.linalg.eig(h(a))))),
+    Row("lax.eig", "square", then(both_sides, enable_eigvec_derivs=True), both_sides_by_numpy),
     Row("lax.eigh", "square", then(lambda v, w: spectral(w, v), lower=False, symmetrize_input=False),
         lambda a: spectral(*np.linalg.eigh(a, "U"))),
     Row("lax.eigh", "indefinite", then(lambda v, w: spectral(w, v), subset_by_index=(0, 1)),
@@ -244,7 +250,8 @@ SCIPY = [
     *[Row("scipy.cho_factor", "definite", lambda f, a, lower=lower: f(a, lower)[0],
           lambda a, lower=lower: scipy.linalg.cholesky(a, lower)) for lower in (False, True)],
     *[Row("scipy.cho_solve", "definite columns", factored("cho_factor", lower)) for lower in (False, True)],
-    Row("scipy.cholesky", "definite vector", lambda f, a, x: f(a + np.tri(len(a), k=-1, dtype="f") * x[None])),
+    Row("scipy.cholesky", "definite vector",
+        lambda f, a, x: f(a + np.tri(len(a), k=-1, dtype="f") * x[None])),
     Row("scipy.circulant", "columns"),
     Row("scipy.companion", "long"),
     *[Row("scipy.convolution_matrix", "vector", using(4, mode)) for mode in ("full", "same", "valid")],
@@ -279,10 +286,11 @@ SCIPY = [
     Row("scipy.rsf2csf", "square", converted, real_only=True, **FIXED),
     *[Row("scipy.schur", "square", then(similar, output), **FIXED) for output in ("real", "complex")],
     Row("scipy.solve", "square vector"),
-    *[Row("scipy.solve", "definite columns", lambda f, a, b, lower=lower: f(a + h(a), b, lower, assume_a="pos"))
+    *[Row("scipy.solve", "definite columns",
+          lambda f, a, b, lower=lower: f(a + h(a), b, lower, assume_a="pos"))
       for lower in (False, True)],
-    *[Row("scipy.solve_sylvester", "dominant definite square", using(method=method), scipy.linalg.solve_sylvester,
-          **FIXED) for method in ("schur", "eigen")],
+    *[Row("scipy.solve_sylvester", "dominant definite square", using(method=method),
+          scipy.linalg.solve_sylvester, **FIXED) for method in ("schur", "eigen")],
     *[Row("scipy.solve_triangular", "dominant vector", using(trans, lower, unit))
       for trans, lower, unit in ((0, False, False), ("T", True, False), (2, True, True))],
     Row("scipy.sqrtm", "dominant", lambda f, a: f(a) + 0j, **FIXED),

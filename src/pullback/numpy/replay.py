@@ -7,6 +7,7 @@ arrays it runs with its elementwise steps fused.
 
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,14 +15,19 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.jaxpr import Atom, Jaxpr, Literal
-from pullback.core.staging import stage
+from pullback.core.primitive import Primitive
+from pullback.core.pruning import dce_jaxpr
+from pullback.core.pytree import tree_flatten
+from pullback.core.staging import StagingTrace
 from pullback.core.tracing import ambient, ambient_set
 from pullback.core.values import Array
+from pullback.lax.linalg.base import MatrixPrimitive
 from pullback.runtime.eager import _quiet
 from pullback.runtime.large import SMALLEST_NATIVE, native_plan, run_fused
+from pullback.transforms.custom_calls import CustomCall
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
-_Chain = Callable[..., Array]
+_Chain = Callable[..., Any]
 
 # Staging a call takes about as long as 20 replays save.
 CALLS_BEFORE_STAGING = 20
@@ -30,14 +36,24 @@ _MOST_SIGNATURES = 256
 _OPTION_TYPES = frozenset({int, bool, str, tuple, type(None)})
 
 
-def _chain(jaxpr: Jaxpr) -> _Chain | None:
+class _Expanding(StagingTrace):
+    """Where the eager route runs a primitive as a composition of others, records those."""
+
+    def process_primitive(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        is_factorization = isinstance(primitive, MatrixPrimitive) and primitive.is_composed(args, params)
+        if is_factorization or isinstance(primitive, CustomCall):
+            return self.call(primitive.impl, *args, **params)
+        return super().process_primitive(primitive, args, params)
+
+
+def _chain(jaxpr: Jaxpr, assemble: Callable[[Sequence[Array]], Any]) -> _Chain | None:
     """Return the program as a function of NumPy arrays, or None if NumPy cannot run it."""
     if any(
         var.aval.size >= SMALLEST_NATIVE for var in [*jaxpr.invars, *[eqn.outvars[0] for eqn in jaxpr.eqns]]
     ):
-        avals, [_] = jaxpr.in_avals, jaxpr.outvars
-        return lambda *contents: run_fused(jaxpr, *map(Array, avals, contents))[0]
-    scope: dict[str, Any] = {"Array": Array, "asarray": np.asarray}
+        avals = jaxpr.in_avals
+        return lambda *contents: assemble(run_fused(jaxpr, *map(Array, avals, contents)))
+    scope: dict[str, Any] = {"Array": Array, "asarray": np.asarray, "assemble": assemble}
     names = {var: f"x{at}" for at, var in enumerate(jaxpr.invars)}
     lines = [f"def chain({', '.join(names.values())}):"]
 
@@ -62,24 +78,28 @@ def _chain(jaxpr: Jaxpr) -> _Chain | None:
             names[result], dtype = f"x{len(names)}", held(dtypes.storage_dtype(result.aval.dtype))
             value = f"out[{at}]" if primitive.multiple_results else "out"
             lines.append(f"    {names[result]} = asarray({value}, {dtype})")
-    [out] = jaxpr.outvars
-    exec("\n".join([*lines, f"    return Array({held(out.aval)}, {name_of(out)})"]), scope)
+    results = ", ".join([f"Array({held(out.aval)}, {name_of(out)})" for out in jaxpr.outvars])
+    exec("\n".join([*lines, f"    return assemble([{results}])"]), scope)
     chain = scope["chain"]
     return lambda *contents: _quiet.run(chain, *contents)
 
 
 def _staged(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> _Chain | None:
-    def traced(*tracers: Array) -> list[Any]:
-        given = iter(tracers)
-        return [function(*[next(given) if type(arg) is Array else arg for arg in args], **kwargs)]
-
     if settings.numpy_rank_promotion == "warn":
         return None
     try:
         with ambient_set(fold_constants=True):
-            return _chain(stage(traced, [arg.aval for arg in args if type(arg) is Array]))
+            trace = _Expanding()
+            with trace:
+                traced = [trace.new_argument(arg.aval) if type(arg) is Array else arg for arg in args]
+                results, tree = tree_flatten(function(*traced, **kwargs))
+                jaxpr = trace.to_jaxpr(results)
+            is_bare = tree.num_nodes == len(results)
+            return _chain(
+                dce_jaxpr(jaxpr, True, instantiate=True)[0], itemgetter(0) if is_bare else tree.unflatten
+            )
     except (TypeError, ValueError):
-        # The call needs an argument's value, has several results, or fails on the ordinary route too.
+        # The call needs an argument's value, or fails on the ordinary route too.
         return None
 
 

@@ -18,6 +18,8 @@ from pullback.lax.linalg.matrices import as_column, padded, product, real_part, 
 from pullback.lax.linalg.spectra import inverse_gaps
 from pullback.primitives.elementwise import convert, select
 
+__all__ = ["tridiagonal_solve", "tridiagonal_solve_p"]
+
 
 def _earlier(x: Array, axis: int = -1) -> Array:
     """Return `x` with each element moved one place towards the start."""
@@ -115,6 +117,6 @@ def tridiagonal_solve(
 ) -> Array:
     """Solve for the columns of `b`, where row `i` of the matrix holds `dl[i]`, `d[i]` and `du[i]`.
 
-    A singular matrix gives NaN, unless `perturb_singular` lets tiny pivots grow to the size of rounding errors.
+    A singular matrix gives NaN, unless `perturb_singular` raises tiny pivots to the rounding error.
     """
     return tridiagonal_solve_p.apply(*map(as_array, (dl, d, du, b)), perturb_singular=bool(perturb_singular))

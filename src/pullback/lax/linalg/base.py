@@ -9,36 +9,40 @@ from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
 from pullback.core.dtypes import INT32, DType
-from pullback.core.primitive import BatchAxis, as_list
+from pullback.core.primitive import BatchAxis, Primitive, as_list
 from pullback.core.types import Shape, ShapedArray, array_type
 from pullback.core.values import Array
 from pullback.lax.linalg import lapack
 from pullback.lax.linalg.matrices import identity
 from pullback.lax.linalg.unrolled import Member, Stack
-from pullback.primitives.base import BatchDims, Builtin
+from pullback.primitives.base import BatchDims
 from pullback.primitives.structure import all_batched_in_front, iota, moveaxis, reshape
+from pullback.runtime.eager import compiled_primitive
 
 # The shape and the dtype of each result for one member of the stack.
 MemberTypes = Sequence[tuple[Shape, DType]]
 
-_LARGEST_UNROLLED = 8
-_LARGEST_UNROLLED_IN_STACKS = 16
+# An unrolled solve of size 8 takes 0.1 µs, and LAPACK's 1 µs. Larger ones gain less and compile slowly.
+LARGEST_UNROLLED = 8
+# With this many members the vector lanes run across the stack, and sizes up to 16 still gain a factor of 5.
 _SMALLEST_LONG_STACK = 64
+# Calling LAPACK from Python for this many members takes milliseconds, so a few calls repay compiling.
+_SMALLEST_COMPILED_STACK = 1024
 
 
-class MatrixPrimitive(Builtin):
+class MatrixPrimitive(Primitive):
     """Acts on each member of a stack. All operands have the same leading axes, and floats have one dtype.
 
-    A subclass defines `member_types` and `by_library`, and perhaps `unrolled`, which small matrices compile to.
+    A subclass defines `member_types` and `by_library`, and perhaps `unrolled` for small matrices.
     """
 
     multiple_results = True
-    jvp: Any = None
     # The axes that one member of each operand has.
     ranks: tuple[int, ...] = (2,)
     # The positions of the operands that hold pivots.
     index_operands: tuple[int, ...] = ()
     accepted = lapack.DTYPES
+    largest_unrolled_in_stacks = 16
     # (dtype, *member shapes) -> `MemberTypes`, or raises if the shapes do not fit.
     member_types: Any = None
     # (batch shape, *arrays) -> a list of arrays. No operand is empty.
@@ -65,8 +69,12 @@ class MatrixPrimitive(Builtin):
                     f"{self.name} does not accept dtype {aval.dtype} at position {position}. "
                     f"Convert the operand to one of {', '.join(sorted(map(str, accepted)))}."
                 )
-        floats = [aval for at, aval in enumerate(avals) if at not in self.index_operands]
-        dtype, batch = self.common_dtype(*floats or avals), self._batch_shape(avals[0])
+        dtype, batch = avals[0].dtype, self._batch_shape(avals[0])
+        if any(aval.dtype not in (dtype, INT32) for aval in avals):
+            raise TypeError(
+                f"lax.{self.name} requires arguments to have the same dtypes, got "
+                f"{', '.join(str(aval.dtype) for aval in avals)}. Convert them, or use jax.scipy.linalg."
+            )
         if any(aval.shape[: aval.ndim - rank] != batch for aval, rank in zip(avals, self.ranks, strict=True)):
             raise ValueError(
                 f"{self.name}: the operands {', '.join(map(str, avals))} have different batch dimensions. "
@@ -93,27 +101,33 @@ class MatrixPrimitive(Builtin):
             for aval in results
         ]
 
-    def impl(self, *operands: Array, **params: Any) -> Any:
-        results = _result_types(self, tuple(params.items()), *[x.aval for x in operands])
-        return self._returned(self._defined(results, params, *operands))
+    def _unrolls(self, operands: Sequence[Any], params: dict[str, Any]) -> bool:
+        first, batch = operands[0], self._batch_shape(operands[0])
+        is_long = prod(batch) >= _SMALLEST_LONG_STACK and first.dtype not in dtypes.COMPLEX
+        largest = self.largest_unrolled_in_stacks if is_long else LARGEST_UNROLLED
+        can_unroll = (
+            self.unrolled is not None and not params.get("pivoting") and all(x.size for x in operands)
+        )
+        return can_unroll and max(first.shape[len(batch) :]) <= largest
 
-    def order(self, *shapes: Shape) -> int:
-        """Return the size that the length of the unrolled code grows with."""
-        return max(shapes[0])
+    def is_composed(self, operands: Sequence[Any], params: dict[str, Any]) -> bool:
+        """Tell whether an eager call runs `by_library`. Long stacks of small matrices are compiled."""
+        is_long = prod(self._batch_shape(operands[0])) >= _SMALLEST_COMPILED_STACK
+        return not (is_long and self._unrolls(operands, params))
+
+    def impl(self, *operands: Array, **params: Any) -> Any:
+        key = self, tuple(params.items()), *[x.aval for x in operands]
+        results = _result_types(*key)
+        if self.is_composed(operands, params):
+            return self._returned(self._defined(results, params, *operands))
+        return _compiled(*key)(*operands)
 
     def lower(self, k: Builder, out: Any, *operands: Tensor, **params: Any) -> Any:
+        if not self._unrolls(operands, params):
+            return self._returned(k.apply(partial(self._defined, as_list(self, out), params), *operands))
         stack = Stack(k, self._batch_shape(operands[0]))
-        members = [Member(stack, x) for x in operands]
-        is_long = prod(stack.shape) >= _SMALLEST_LONG_STACK and operands[0].dtype not in dtypes.COMPLEX
-        largest = _LARGEST_UNROLLED_IN_STACKS if is_long else _LARGEST_UNROLLED
-        if (
-            self.unrolled
-            and all(x.size for x in operands)
-            and self.order(*[x.shape for x in members]) <= largest
-        ):
-            if (results := self.unrolled(stack, *members, **params)) is not None:
-                return self._returned([member.tensor for member in results])
-        return self._returned(k.apply(partial(self._defined, as_list(self, out), params), *operands))
+        results = self.unrolled(stack, *[Member(stack, x) for x in operands], **params)
+        return self._returned([member.tensor for member in results])
 
     def batch(self, axis: BatchAxis, xs: Sequence[Array], dims: BatchDims, **params: Any) -> tuple[Any, Any]:
         results = self.bind(*all_batched_in_front(axis, xs, dims), **params)
@@ -125,6 +139,11 @@ def _result_types(
     primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray
 ) -> Any:
     return as_list(primitive, primitive.result_type(*avals, **dict(params)))
+
+
+@lru_cache(maxsize=64)
+def _compiled(primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray) -> Any:
+    return compiled_primitive(primitive, avals, dict(params))
 
 
 class Solver(MatrixPrimitive):

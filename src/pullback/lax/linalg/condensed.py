@@ -13,6 +13,8 @@ from pullback.lax.linalg.base import MatrixPrimitive, MemberTypes
 from pullback.lax.linalg.lapack import STATUS, Overwrite, result, scratch, workspace
 from pullback.lax.linalg.matrices import columns, require_square
 
+__all__ = ["hessenberg", "hessenberg_p", "schur", "schur_p", "tridiagonal", "tridiagonal_p"]
+
 
 class Schur(MatrixPrimitive):
     def member_types(self, dtype: DType, a: Shape, *, compute_schur_vectors: bool) -> MemberTypes:
@@ -25,7 +27,19 @@ class Schur(MatrixPrimitive):
         values = [scratch(size, dtype)] * (1 if is_complex else 2)
         vectors = result((size, size), dtype) if compute_schur_vectors else scratch(1, dtype)
         work = [workspace(dtype), *[scratch(size, dtypes.real_dtype(dtype))] * is_complex]
-        arguments = unused, size, Overwrite(a), size, unused, *values, vectors, size, *work, unused, STATUS
+        arguments: tuple[lapack.Argument, ...] = (
+            unused,
+            size,
+            Overwrite(a),
+            size,
+            unused,
+            *values,
+            vectors,
+            size,
+            *work,
+            unused,
+            STATUS,
+        )
         return lapack.call("gees", batch, "NV"[compute_schur_vectors], "N", *arguments, needs_finite=True)
 
 
@@ -36,7 +50,13 @@ class Hessenberg(MatrixPrimitive):
 
     def by_library(self, batch: Shape, a: Array) -> list[Array]:
         size = a.shape[-1]
-        arguments = Overwrite(a), size, result((size,), a.dtype), workspace(a.dtype), STATUS
+        arguments: tuple[lapack.Argument, ...] = (
+            Overwrite(a),
+            size,
+            result((size,), a.dtype),
+            workspace(a.dtype),
+            STATUS,
+        )
         packed, scales = lapack.call("gehrd", batch, size, 1, size, *arguments)
         return [packed, columns(scales, 0, size - 1)]
 
@@ -50,7 +70,14 @@ class Tridiagonal(MatrixPrimitive):
     def by_library(self, batch: Shape, a: Array, *, lower: bool) -> list[Array]:
         size, real = a.shape[-1], dtypes.real_dtype(a.dtype)
         vectors = [result((size,), dtype) for dtype in (real, real, a.dtype)]
-        arguments = size, Overwrite(a), size, *vectors, workspace(a.dtype), STATUS
+        arguments: tuple[lapack.Argument, ...] = (
+            size,
+            Overwrite(a),
+            size,
+            *vectors,
+            workspace(a.dtype),
+            STATUS,
+        )
         packed, diagonal, *shorter = lapack.call("sytrd", batch, "L" if lower else "U", *arguments)
         return [packed, diagonal, *[columns(x, 0, size - 1) for x in shorter]]
 

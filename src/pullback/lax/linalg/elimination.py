@@ -1,6 +1,7 @@
 """Gaussian elimination with row exchanges, and the solves that use its factors."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -14,6 +15,7 @@ from pullback.lax.linalg import lapack, unrolled
 from pullback.lax.linalg.base import MatrixPrimitive, MemberTypes, Solver
 from pullback.lax.linalg.lapack import IGNORED_STATUS, Overwrite
 from pullback.lax.linalg.matrices import (
+    as_row,
     columns,
     identity,
     lower_triangle,
@@ -28,6 +30,11 @@ from pullback.primitives.elementwise import convert, stop_gradient_p
 from pullback.primitives.slicing import concatenate
 from pullback.primitives.structure import iota, reshape
 
+__all__ = ["lu", "lu_p", "lu_pivots_to_permutation", "lu_pivots_to_permutation_p"]
+
+# OpenBLAS wakes its threads for every `getrs` with several columns, but for `trsm` only above this size.
+_MOST_SERIAL_ELEMENTS = 1023
+
 
 def take_rows(x: Array, order: Array) -> Array:
     """Return matrices with their rows in another order."""
@@ -36,6 +43,20 @@ def take_rows(x: Array, order: Array) -> Array:
     count, height = prod(x.shape[:-2]), x.shape[-2]
     origins = reshape(order, (count, height)) + iota(INT32, (count, 1), 0) * height
     return reshape(reshape(x, (count * height, x.shape[-1]))[origins], x.shape)
+
+
+def inverse_order(order: Array) -> Array:
+    """Return the inverses of permutations."""
+    places = as_row(order, INT32) == iota(INT32, (*order.shape, 1), order.ndim - 1)
+    return convert(places.argmax(-1), INT32) if order.size else order
+
+
+def substituted(factors: Array, order: Array, b: Array, transpose: bool, conjugate: bool = False) -> Array:
+    """Solve with the matrix that has these factors and this order of rows, or with its transpose."""
+    solve = partial(triangular_solve, factors, left_side=True, transpose_a=transpose, conjugate_a=conjugate)
+    if transpose:
+        return take_rows(solve(solve(b), lower=True, unit_diagonal=True), inverse_order(order))
+    return solve(solve(take_rows(b, order), lower=True, unit_diagonal=True))
 
 
 def _exchanged(batch: Shape, pivots_from_one: Array, size: int) -> Array:
@@ -106,7 +127,7 @@ class PivotsToPermutation(MatrixPrimitive):
 
 
 class LUSolve(Solver):
-    """Solves with `a`, given also its factors and pivots. Only the derivative reads `a`, and only `a` has one.
+    """Solves with `a`, given its factors and pivots too. The derivative reads `a` and ignores the factors.
 
     So a derivative of any order costs one more solve, and never differentiates the factorization.
     """
@@ -122,8 +143,10 @@ class LUSolve(Solver):
         self, batch: Shape, a: Array, factors: Array, pivots: Array, b: Array, *, transpose: bool
     ) -> list[Array]:
         size, count = b.shape[-2:]
-        operands = factors, size, pivots.clip(0, size - 1) + 1, Overwrite(b), size
-        return lapack.call("getrs", batch, "T" if transpose else "N", size, count, *operands, IGNORED_STATUS)
+        if count == 1 or size * count > _MOST_SERIAL_ELEMENTS:
+            operands = factors, size, pivots.clip(0, size - 1) + 1, Overwrite(b), size
+            return lapack.call("getrs", batch, "NT"[transpose], size, count, *operands, IGNORED_STATUS)
+        return [substituted(factors, lu_pivots_to_permutation(pivots, size), b, transpose)]
 
     def unrolled(self, stack: Stack, a: Member, *operands: Member, transpose: bool) -> list[Member]:
         factors, pivots, b = operands
@@ -146,7 +169,7 @@ lu_solve_p = builtin(LUSolve("lu_solve"))
 
 
 def lu(x: ArrayLike) -> list[Array]:
-    """Return both triangular factors in one matrix, the row exchanges, and the order of rows that they give."""
+    """Return both triangular factors in one matrix, the row exchanges, and the resulting order of rows."""
     return lu_p.bind(x)  # type: ignore[no-any-return]
 
 

@@ -1,6 +1,6 @@
 """Calls LAPACK and BLAS on stacks of matrices, from Python when eager and from native code when compiled.
 
-A caller lists a routine's arguments once, and both routes follow from the list. Matrices are given and returned
+A caller lists a routine's arguments once, and both routes follow from the list. Matrices come and go
 as they stand in the mathematics; turning them to column-major order happens here.
 """
 
@@ -31,10 +31,11 @@ from pullback.core.values import Array
 
 _PREFIXES = {dtypes.FLOAT32: "s", dtypes.FLOAT64: "d", dtypes.COMPLEX64: "c", dtypes.COMPLEX128: "z"}
 DTYPES = frozenset(_PREFIXES)
-# The complex routines are for unitary and Hermitian matrices, where the real are for orthogonal and symmetric.
+# Routines for orthogonal and symmetric matrices have complex twins for unitary and Hermitian ones.
 _COMPLEX_FAMILIES = {"or": "un", "sy": "he"}
 _BLAS = ("trsm", "trsv")
 _LARGEST_INTEGER = 2**31 - 1
+_first_byte: Any = ctypes.c_char.from_buffer
 
 
 class Slot(NamedTuple):
@@ -191,7 +192,9 @@ class _Routine:
                 buffer = np.ascontiguousarray(x) if role == "read" else x.copy()
             else:
                 buffer = np.empty(shape if role == "scratch" else batch + _stored(shape), dtype)
-            buffers[at], addresses[at] = buffer, buffer.ctypes.data
+            # The first way takes a quarter of the time, but needs an array that may be written.
+            address = ctypes.addressof(_first_byte(buffer)) if role != "read" else buffer.ctypes.data
+            buffers[at], addresses[at] = buffer, address
         if batch:
             self._run_each(addresses)
         else:

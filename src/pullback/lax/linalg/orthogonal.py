@@ -10,7 +10,7 @@ from pullback.core.types import Shape, array_type
 from pullback.core.values import Array, ArrayLike, as_array
 from pullback.core.zeros import Zero
 from pullback.lax.linalg import lapack, unrolled
-from pullback.lax.linalg.base import MatrixPrimitive, MemberTypes, Solver
+from pullback.lax.linalg.base import LARGEST_UNROLLED, MatrixPrimitive, MemberTypes, Solver
 from pullback.lax.linalg.elimination import solve, take_rows
 from pullback.lax.linalg.lapack import IGNORED_STATUS, Overwrite
 from pullback.lax.linalg.matrices import (
@@ -32,9 +32,13 @@ from pullback.primitives.elementwise import select
 from pullback.primitives.slicing import concatenate
 from pullback.primitives.structure import full
 
+__all__ = ["householder_product", "householder_product_p", "ormqr", "ormqr_p", "qr", "qr_p"]
+
 
 class Reflectors(MatrixPrimitive):
     """Gives R packed with the reflectors, their scales and, with `pivoting`, the order of the columns."""
+
+    largest_unrolled_in_stacks = LARGEST_UNROLLED
 
     def member_types(self, dtype: DType, a: Shape, *, pivoting: bool) -> MemberTypes:
         return [(a, dtype), ((min(a),), dtype), *[(a[1:], INT32)] * pivoting]
@@ -51,13 +55,14 @@ class Reflectors(MatrixPrimitive):
         packed, order, scales = lapack.call("geqp3", batch, *matrix, free, *rest, IGNORED_STATUS)
         return [packed, scales, order - 1]
 
-    def unrolled(self, stack: Stack, a: Member, *, pivoting: bool) -> list[Member] | None:
-        return None if pivoting else unrolled.householder_qr(stack, a)
+    def unrolled(self, stack: Stack, a: Member, *, pivoting: bool) -> list[Member]:
+        return unrolled.householder_qr(stack, a)
 
 
 class HouseholderProduct(MatrixPrimitive):
     multiple_results = False
     ranks = (2, 1)
+    largest_unrolled_in_stacks = LARGEST_UNROLLED
 
     def member_types(self, dtype: DType, a: Shape, scales: Shape) -> MemberTypes:
         if not a[0] >= a[1] >= scales[0]:
@@ -164,7 +169,7 @@ qr_p = builtin(QR("qr"))
 def qr(
     x: ArrayLike, *, pivoting: bool = False, full_matrices: bool = True, use_magma: bool | None = None
 ) -> tuple[Array, ...]:
-    """Return a unitary and an upper triangular factor and, with `pivoting`, the order of the columns of `x`."""
+    """Return a unitary and an upper triangular factor and, with `pivoting`, the order of the columns."""
     return tuple(qr_p.bind(x, pivoting=bool(pivoting), full_matrices=bool(full_matrices)))
 
 
@@ -176,7 +181,7 @@ def householder_product(a: ArrayLike, taus: ArrayLike) -> Array:
 def ormqr(
     a: ArrayLike, taus: ArrayLike, c: ArrayLike, *, left: bool = True, transpose: bool = False
 ) -> Array:
-    """Multiply `c` by the product of the reflectors in `a`, or by its conjugate transpose, without forming it."""
+    """Multiply `c` by the product of the reflectors in `a`, or by its adjoint, without forming it."""
     a, taus, c = as_array(a), as_array(taus), as_array(c)
     params = {"left": bool(left), "transpose": bool(transpose)}
     ormqr_p.result_type(a.aval, taus.aval, c.aval, **params)

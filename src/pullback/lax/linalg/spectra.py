@@ -32,7 +32,19 @@ from pullback.lax.linalg.matrices import (
 )
 from pullback.primitives.arithmetic import complex_p
 from pullback.primitives.elementwise import convert, select
-from pullback.primitives.structure import iota
+from pullback.primitives.structure import iota, reduce_sum
+
+__all__ = [
+    "EigImplementation",
+    "EighImplementation",
+    "SvdAlgorithm",
+    "eig",
+    "eig_p",
+    "eigh",
+    "eigh_p",
+    "svd",
+    "svd_p",
+]
 
 # These choose among libraries on other devices. Here LAPACK's divide and conquer serves them all.
 EigImplementation = Enum("EigImplementation", {"CUSOLVER": "cusolver", "MAGMA": "magma", "LAPACK": "lapack"})
@@ -58,7 +70,7 @@ def inverse_gaps(values: Array, dtype: DType) -> Array:
 
 def _inner_products(x: Array, y: Array) -> Array:
     """Return the diagonal of xᴴ y."""
-    return (conjugate(x) * y).sum(-2)
+    return reduce_sum(conjugate(x) * y, [x.ndim - 2])
 
 
 class Eigh(MatrixPrimitive):
@@ -131,7 +143,18 @@ class Eig(MatrixPrimitive):
         left, right = (result((size, size), dtype) if each else scratch(1, dtype) for each in wanted)
         values = [result((size,), dtype)] * (1 if is_complex else 2)
         work = [workspace(dtype), *[scratch(2 * size, dtypes.real_dtype(dtype))] * is_complex]
-        arguments = size, Overwrite(a), size, *values, left, size, right, size, *work, STATUS
+        arguments: tuple[lapack.Argument, ...] = (
+            size,
+            Overwrite(a),
+            size,
+            *values,
+            left,
+            size,
+            right,
+            size,
+            *work,
+            STATUS,
+        )
         _, *results = lapack.call(
             "geev", batch, *["NV"[each] for each in wanted], *arguments, needs_finite=True
         )
@@ -144,8 +167,8 @@ class Eig(MatrixPrimitive):
         has_left, has_right = params["compute_left_eigenvectors"], params["compute_right_eigenvectors"]
         if (has_left or has_right) and not params["enable_eigvec_derivs"]:
             raise NotImplementedError(
-                "eig: derivatives of non-symmetric eigenvectors exist only where the eigenvalues are distinct. "
-                "If they are, call lax.linalg.eig with enable_eigvec_derivs=True. Otherwise use eigvals or eigh."
+                "eig: derivatives of non-symmetric eigenvectors need distinct eigenvalues. If yours are, "
+                "call lax.linalg.eig with enable_eigvec_derivs=True. Otherwise use eigvals or eigh."
             )
         values, *left, right = self.bind(*primals, **params | {"compute_right_eigenvectors": True})
         da = convert(tangents[0], values.dtype)
@@ -174,7 +197,17 @@ class SVD(MatrixPrimitive):
             size = short * max(5 * short + 7, 2 * (long + short) + 1) if compute_uv else 7 * short
             work.insert(1, scratch(size, values.dtype))
         job = "N" if not compute_uv else "A" if full_matrices else "S"
-        arguments = Overwrite(a), height, values, u, height, vh, vh.shape[0], *work, STATUS
+        arguments: tuple[lapack.Argument, ...] = (
+            Overwrite(a),
+            height,
+            values,
+            u,
+            height,
+            vh,
+            vh.shape[0],
+            *work,
+            STATUS,
+        )
         return lapack.call("gesdd", batch, job, height, width, *arguments, needs_finite=True)[1:]
 
     def jvp(

@@ -30,6 +30,15 @@ from pullback.lax.linalg.unrolled import Member, Position, Stack
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.structure import reshape
 
+__all__ = [
+    "cholesky",
+    "cholesky_p",
+    "cholesky_update",
+    "cholesky_update_p",
+    "triangular_solve",
+    "triangular_solve_p",
+]
+
 
 class TriangularSolve(Solver):
     ranks = (2, 2)
@@ -150,7 +159,7 @@ def triangular_solve(
     conjugate_a: bool = False,
     unit_diagonal: bool = False,
 ) -> Array:
-    """Solve `x @ a = b`, or `a @ x = b` with `left_side`, reading one triangle of `a`. `b` may hold vectors."""
+    """Solve `x @ a = b`, or `a @ x = b` with `left_side`, for matrices or vectors `b`, by one triangle."""
     a, b = as_array(a), as_array(b)
     dtype, shape = b.dtype, b.shape
     if b.ndim == a.ndim - 1 > 0:

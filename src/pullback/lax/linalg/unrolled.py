@@ -1,8 +1,8 @@
 """Factorizations and solves of small matrices, as loop IR without branches.
 
-Each step of an algorithm is one formula over a row or a block, so the code grows with the square of the size at
-most. Every formula also runs over the whole stack, which lets the steps merge into one loop whose vector lanes
-are different matrices. Pivots are therefore picked by selection, never by indexing.
+Each step of an algorithm is one formula over a row or a block, so the code grows at most with the square of
+the size. Every formula also runs over the whole stack, which lets the steps merge into one loop whose vector
+lanes are different matrices. Pivots are therefore picked by selection, never by indexing.
 """
 
 from __future__ import annotations

@@ -15,9 +15,9 @@ from pullback.primitives.structure import broadcast_to, inverse_permutation, res
 
 def as_square(name: str, a: Any) -> Array:
     """Return an argument as a stack of square matrices of an inexact dtype."""
-    a = as_inexact(name, a)
-    require_square(name, a)
-    return a
+    x = as_inexact(name, a)
+    require_square(name, x)
+    return x
 
 
 def as_floats(name: str, *args: Any) -> list[Array]:
@@ -28,8 +28,8 @@ def as_floats(name: str, *args: Any) -> list[Array]:
 def solved(name: str, solve: Callable[..., Array], operands: Sequence[Array], b: Array) -> Array:
     """Return `solve(*operands, b)` for a vector `b`, or for matrices whose leading axes broadcast.
 
-    The operands share their leading axes, and the first holds square matrices. `solve` is given the same leading
-    axes throughout. Those that only `b` has become more columns, so that no matrix is factored twice.
+    The operands share their leading axes, and the first holds square matrices. Axes that only `b` has
+    become more columns, so that no matrix is factored twice.
     """
     a = operands[0]
     require_square(name, a)

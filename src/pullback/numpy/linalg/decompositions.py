@@ -11,6 +11,7 @@ from pullback.lax.linalg.orthogonal import geqrf_p
 from pullback.lax.linalg.spectra import eigh_p
 from pullback.numpy.linalg.arguments import as_square
 from pullback.numpy.promotion import as_inexact
+from pullback.numpy.replay import replayed
 from pullback.primitives.elementwise import select
 
 __all__ = ["cholesky", "eig", "eigh", "eigvals", "eigvalsh", "qr", "svd", "svdvals"]
@@ -37,17 +38,20 @@ class SVDResult(NamedTuple):
     Vh: Array
 
 
+@replayed
 def cholesky(a: ArrayLike, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
     """Return the triangular factor of positive definite matrices, or NaN for others."""
     factor = linalg.cholesky(as_square("cholesky", a), symmetrize_input=symmetrize_input)
     return adjoint(factor) if upper else factor
 
 
+@replayed
 def eig(a: ArrayLike) -> EigResult:
     """Return the eigenvalues and the right eigenvectors, which are complex whatever `a` is."""
     return EigResult(*linalg.eig(as_square("eig", a), compute_left_eigenvectors=False))
 
 
+@replayed
 def eigvals(a: ArrayLike) -> Array:
     """Return the eigenvalues, which are complex whatever `a` is."""
     x = as_square("eigvals", a)
@@ -63,22 +67,25 @@ def _hermitian(name: str, a: ArrayLike, triangle: str | None, symmetrize: bool, 
     )
 
 
+@replayed
 def eigh(a: ArrayLike, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
     """Return the ascending eigenvalues and the eigenvectors of Hermitian matrices."""
     vectors, values = _hermitian("eigh", a, UPLO, symmetrize_input, vectors=True)
     return EighResult(values, vectors)
 
 
+@replayed
 def eigvalsh(a: ArrayLike, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
     """Return the ascending eigenvalues of Hermitian matrices."""
     return _hermitian("eigvalsh", a, UPLO, symmetrize_input, vectors=False)[0]
 
 
+@replayed
 def qr(a: ArrayLike, mode: str = "reduced") -> Any:
-    """Return Q and R, "reduced" or "complete"; only R for "r"; or LAPACK's reflectors and scales for "raw"."""
+    """Return Q and R, "reduced" or "complete"; only R for "r"; or reflectors and scales for "raw"."""
     x = as_inexact("qr", a)
     if mode == "full":
-        warnings.warn("qr: mode='full' is deprecated. Pass mode='reduced'.", DeprecationWarning, stacklevel=2)
+        warnings.warn("qr: mode='full' is deprecated. Pass mode='reduced'.", DeprecationWarning, stacklevel=3)
     elif mode == "raw":
         packed, scales = geqrf_p.bind(x, pivoting=False)
         return QRResult(transposed(packed), scales)
@@ -100,6 +107,7 @@ def _hermitian_svd(x: Array, compute_uv: bool) -> Any:
     return SVDResult(select(as_row(values, values.dtype) < 0, -v, v), abs(values), adjoint(v))
 
 
+@replayed
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,
@@ -117,6 +125,7 @@ def svd(
     return SVDResult(*results) if compute_uv else results
 
 
+@replayed
 def svdvals(x: ArrayLike, /) -> Array:
     """Return the descending singular values."""
     return linalg.svd(as_inexact("svdvals", x), compute_uv=False)  # type: ignore[no-any-return]

@@ -19,8 +19,9 @@ from pullback.lax.linalg.matrices import (
     transposed,
 )
 from pullback.lax.linalg.orthogonal import geqrf_p
-from pullback.numpy import elementary
+from pullback.numpy import cumulative, elementary, reductions
 from pullback.numpy.linalg.arguments import as_square
+from pullback.numpy.replay import replayed
 from pullback.primitives.arithmetic import sign_p
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import concatenate, pad
@@ -43,14 +44,14 @@ def _signed_pivots(factors: Array, pivots: Array) -> Array:
 
 def _products_before(x: Array) -> Array:
     """Return the product of the elements before each one along the last axis."""
-    return pad(x, 1, [*[(0, 0, 0)] * (x.ndim - 1), (1, -1, 0)]).cumprod(-1)
+    return cumulative.cumprod(pad(x, 1, [*[(0, 0, 0)] * (x.ndim - 1), (1, -1, 0)]), -1)
 
 
 def _adjugate_times(factors: Array, b: Array) -> Array:
     """Multiply by the adjugate of the upper triangle U. Nothing is divided, so U may be singular.
 
-    Scaling back substitution by the pivots d gives adj(U) = diag(before) (I + N)⁻¹ diag(after). These hold the
-    products of the pivots before and after each, and N[i, k] is U[i, k] times those between i and k.
+    Scaling back substitution by the pivots d gives adj(U) = diag(before) (I + N)⁻¹ diag(after). These hold
+    the products of the pivots before and after each, and N[i, k] is U[i, k] times those between i and k.
     """
     d, dtype = diagonal_of(factors), factors.dtype
     before, after = _products_before(d), _products_before(d[..., ::-1])[..., ::-1]
@@ -72,13 +73,13 @@ def _cofactors(a: Array) -> Array:
     factors, pivots, order = linalg.lu(a)
     exchange = convert(as_column(order, INT32) == iota(INT32, a.shape, a.ndim - 1), a.dtype)
     reduced = linalg.triangular_solve(factors, exchange, left_side=True, lower=True, unit_diagonal=True)
-    sign = _signed_pivots(identity(a.shape, a.dtype), pivots).prod(-1)
+    sign = reductions.prod(_signed_pivots(identity(a.shape, a.dtype), pivots), -1)
     return transposed(_adjugate_times(factors, reduced)) * sign[..., None, None]
 
 
 @custom_jvp
 def _determinant(a: Array) -> Array:
-    return _signed_pivots(*linalg.lu(a)[:2]).prod(-1)
+    return reductions.prod(_signed_pivots(*linalg.lu(a)[:2]), -1)
 
 
 @_determinant.defjvp
@@ -86,6 +87,7 @@ def _determinant_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Arr
     return _determinant(*primals), (_cofactors(*primals) * tangents[0]).sum((-2, -1))
 
 
+@replayed
 def det(a: ArrayLike) -> Array:
     """Return the determinants. Their gradient is the matrix of cofactors, whatever the rank."""
     x = as_square("det", a)
@@ -93,7 +95,8 @@ def det(a: ArrayLike) -> Array:
         return convert(det(convert(x, dtypes.FLOAT32)), x.dtype)
     if x.shape[-1] == 2:
         return x[..., 0, 0] * x[..., 1, 1] - x[..., 0, 1] * x[..., 1, 0]
-    return diagonal_of(x).prod(-1) if x.shape[-1] < 2 else _determinant(x)
+    result: Array = reductions.prod(diagonal_of(x), -1) if x.shape[-1] < 2 else _determinant(x)
+    return result
 
 
 def _sign_and_logarithm(terms: Array) -> tuple[Array, Array]:
@@ -125,6 +128,7 @@ _slogdet = custom_jvp(lambda method, a: method(a), nondiff_argnums=(0,))
 _slogdet.defjvp(_slogdet_jvp)
 
 
+@replayed
 def slogdet(a: ArrayLike, *, method: str | None = None) -> SlogdetResult:
     """Return the sign of each determinant and the logarithm of its magnitude, by "lu" or "qr"."""
     if method not in (None, "lu", "qr"):

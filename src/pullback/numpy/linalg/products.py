@@ -82,7 +82,7 @@ def multi_dot(arrays: Sequence[ArrayLike], *, precision: PrecisionLike = None) -
     chain = [as_operand("multi_dot", x, at) for at, x in enumerate(arrays)]
     if len(chain) < 2 or any(x.ndim != 2 for x in chain[1:-1]) or {chain[0].ndim, chain[-1].ndim} - {1, 2}:
         raise ValueError(
-            f"multi_dot takes two or more matrices, of which the first and the last may be vectors; got shapes "
+            "multi_dot takes two or more matrices, the first and last of which may be vectors; got "
             f"{[x.shape for x in chain]}."
         )
     if any(x.shape[-1] != y.shape[0] for x, y in zip(chain, chain[1:], strict=False)):

@@ -17,6 +17,7 @@ from pullback.numpy.linalg.decompositions import svd
 from pullback.numpy.linalg.norms import matrix_norm
 from pullback.numpy.moments import squared_magnitude
 from pullback.numpy.promotion import as_inexact, as_operand
+from pullback.numpy.replay import replayed
 from pullback.primitives.base import without
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.structure import full, reshape, transpose
@@ -25,12 +26,14 @@ from pullback.transforms.custom_jvp import custom_jvp
 __all__ = ["cond", "inv", "lstsq", "matrix_power", "matrix_rank", "pinv", "solve", "tensorinv", "tensorsolve"]
 
 
+@replayed
 def solve(a: ArrayLike, b: ArrayLike) -> Array:
     """Solve `a @ x = b`, where `b` is one vector or a stack of matrices. A singular `a` gives inf or NaN."""
     a, b = as_floats("solve", a, b)
     return solved("solve", elimination.solve, [a], b)
 
 
+@replayed
 def inv(a: ArrayLike) -> Array:
     """Return the inverses. A singular matrix gives inf or NaN."""
     x = as_square("inv", a)
@@ -45,7 +48,8 @@ def _is_significant(values: Array, ratio: Any) -> Array:
     """Tell which singular values exceed a ratio to the largest. NaN does, so that it spreads."""
     ratio = convert(as_operand("rtol", ratio), values.dtype)
     cutoff = ratio * values.max(-1, initial=0)
-    return ~(values <= cutoff[..., None])
+    is_small: Array = values <= cutoff[..., None]
+    return ~is_small
 
 
 def _inverted(values: Array, kept: Array) -> Array:
@@ -77,6 +81,7 @@ _pseudoinverse = custom_jvp(_pseudoinverse_of, nondiff_argnums=(0,))
 _pseudoinverse.defjvp(_pseudoinverse_jvp)
 
 
+@replayed
 def pinv(
     a: ArrayLike, rtol: ArrayLike | None = None, hermitian: bool = False, *, rcond: ArrayLike | None = None
 ) -> Array:
@@ -88,6 +93,7 @@ def pinv(
     return _pseudoinverse(bool(hermitian), x, as_operand("pinv", ratio, 1))  # type: ignore[no-any-return]
 
 
+@replayed
 def lstsq(
     a: ArrayLike, b: ArrayLike, rcond: ArrayLike | None = None, *, numpy_resid: bool = False
 ) -> tuple[Array, Array, Array, Array]:
@@ -114,6 +120,7 @@ def lstsq(
     return reshape(x, a.shape[1:] + b.shape[1:]), residuals, rank, values
 
 
+@replayed
 def matrix_rank(
     M: ArrayLike, rtol: ArrayLike | None = None, *, hermitian: bool = False, tol: ArrayLike | None = None
 ) -> Array:
@@ -130,6 +137,7 @@ def matrix_rank(
     return (values > as_operand("matrix_rank", tol)[..., None]).sum(-1)  # type: ignore[no-any-return]
 
 
+@replayed
 def cond(x: ArrayLike, p: Any = None) -> Array:
     """Return the condition numbers in the norm `p`, by default the spectral one. They are inf if singular."""
     x = as_inexact("cond", x)
@@ -144,6 +152,7 @@ def cond(x: ArrayLike, p: Any = None) -> Array:
     return select((ratio != ratio) & (x == x).all((-2, -1)), inf, ratio)
 
 
+@replayed
 def matrix_power(a: ArrayLike, n: int) -> Array:
     """Raise square matrices to an integer power, by repeated squaring."""
     x, power = as_operand("matrix_power", a), static_integer("matrix_power", "n", n)
@@ -161,9 +170,7 @@ def tensorinv(a: ArrayLike, ind: int = 2) -> Array:
     """Return the inverse under `tensordot` of a map from the later axes to the first `ind`."""
     x = as_inexact("tensorinv", a)
     if ind <= 0 or prod(x.shape[:ind]) != prod(x.shape[ind:]):
-        raise ValueError(
-            f"tensorinv: ind={ind} does not split {x.aval} into two groups of axes with equally many elements."
-        )
+        raise ValueError(f"tensorinv: ind={ind} does not split {x.aval} into groups of axes of equal size.")
     size = prod(x.shape[:ind])
     return reshape(inv(reshape(x, (size, size))), x.shape[ind:] + x.shape[:ind])
 
@@ -176,6 +183,6 @@ def tensorsolve(a: ArrayLike, b: ArrayLike, axes: Sequence[int] | None = None) -
         a = transpose(a, without(range(a.ndim), moved) + moved)
     if a.shape[: b.ndim] != b.shape or prod(a.shape[b.ndim :]) != b.size:
         raise ValueError(
-            f"tensorsolve: {a.aval} must start with the axes of {b.aval}, and the rest must hold as many elements."
+            f"tensorsolve: {a.aval} must start with the axes of {b.aval}, and the rest be as large."
         )
     return reshape(solve(reshape(a, (b.size, b.size)), reshape(b, (b.size,))), a.shape[b.ndim :])

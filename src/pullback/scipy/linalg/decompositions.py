@@ -8,7 +8,7 @@ from pullback.core.dtypes import INT32
 from pullback.core.values import Array, ArrayLike
 from pullback.lax import linalg
 from pullback.lax.linalg.banded import tridiagonal_eigh_p
-from pullback.lax.linalg.elimination import take_rows
+from pullback.lax.linalg.elimination import inverse_order, take_rows
 from pullback.lax.linalg.matrices import (
     adjoint,
     as_column,
@@ -24,6 +24,7 @@ from pullback.lax.linalg.matrices import (
 from pullback.lax.linalg.orthogonal import geqrf_p
 from pullback.numpy.linalg.arguments import as_floats, as_square, broadcast_stacks, require_choice
 from pullback.numpy.promotion import as_inexact
+from pullback.numpy.replay import replayed
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import iota
 
@@ -33,6 +34,7 @@ __all__ = [
 ]  # fmt: skip
 
 
+@replayed
 def cholesky(
     a: ArrayLike, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Array:
@@ -54,12 +56,14 @@ def det(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> A
     return jnp.linalg.det(a)
 
 
+@replayed
 def lu_factor(a: ArrayLike, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
     """Return the packed triangular factors and the row exchanges, as `lu_solve` takes them."""
     factors, pivots, _ = linalg.lu(as_inexact("lu_factor", a))
     return factors, pivots
 
 
+@replayed
 def lu(
     a: ArrayLike, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
@@ -67,12 +71,13 @@ def lu(
     factors, pivots, order = linalg.lu(as_inexact("lu", a))
     lower, upper = columns(factors, 0, pivots.shape[-1]), upper_triangle(rows(factors, 0, pivots.shape[-1]))
     lower = lower_triangle(lower, strict=True) + identity(lower.shape, lower.dtype)
-    places = as_row(order, INT32) == iota(INT32, (*order.shape, 1), order.ndim - 1)
     if permute_l:
-        return take_rows(lower, convert(places.argmax(-1), INT32)) if lower.size else lower, upper
+        return take_rows(lower, inverse_order(order)), upper
+    places = as_row(order, INT32) == iota(INT32, (*order.shape, 1), order.ndim - 1)
     return convert(places, dtypes.real_dtype(factors.dtype)), lower, upper
 
 
+@replayed
 def qr(
     a: ArrayLike,
     overwrite_a: bool = False,
@@ -96,7 +101,7 @@ def qr_multiply(
     overwrite_a: bool = False,
     overwrite_c: bool = False,
 ) -> tuple[Array, ...]:
-    """Return `c @ Q`, or `Q @ c` in mode "left", for the economic Q of `a`; then the other results of `qr`."""
+    """Return `c @ Q`, or `Q @ c` in mode "left", for the economic Q of `a`; then the rest of `qr`."""
     require_choice("qr_multiply", "mode", mode, ("left", "right"))
     a, c = as_floats("qr_multiply", a, c)
     left, is_vector = mode == "left", c.ndim == 1
@@ -120,6 +125,7 @@ def qr_multiply(
     )
 
 
+@replayed
 def svd(
     a: ArrayLike,
     full_matrices: bool = True,
@@ -128,7 +134,7 @@ def svd(
     check_finite: bool = True,
     lapack_driver: str = "gesdd",
 ) -> Any:
-    """Return U, the descending singular values and Vh, or only the values. One algorithm serves both drivers."""
+    """Return U, the descending singular values and Vh, or only the values. Both drivers run as "gesdd"."""
     require_choice("svd", "lapack_driver", lapack_driver, ("gesdd", "gesvd"))
     return linalg.svd(as_inexact("svd", a), full_matrices=full_matrices, compute_uv=compute_uv)
 
@@ -152,6 +158,7 @@ def _range(name: str, parameter: str, bounds: Any, size: int) -> tuple[int, int]
     return bounds[0], bounds[1] + 1
 
 
+@replayed
 def eigh(
     a: ArrayLike,
     b: ArrayLike | None = None,

@@ -11,10 +11,12 @@ import pullback.numpy as jnp
 from pullback.core import dtypes
 from pullback.core.tracing import Tracer
 from pullback.core.values import Array, ArrayLike
-from pullback.lax import linalg, stop_gradient
+from pullback.lax import linalg
+from pullback.lax.conversions import stop_gradient
 from pullback.lax.linalg.matrices import adjoint, identity, rows, symmetrized
 from pullback.numpy.linalg.arguments import as_floats, as_square, require_choice
 from pullback.numpy.promotion import as_inexact
+from pullback.numpy.replay import replayed
 from pullback.numpy.shapes import at_least_matrix
 from pullback.primitives.elementwise import convert, select
 from pullback.transforms.control_flow import cond, fori_loop
@@ -48,31 +50,40 @@ def _pade(x: Array, degree: int, upper_triangular: bool) -> Array:
     return jnp.linalg.solve(even - odd, even + odd)
 
 
-def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
-    """Return the matrix exponentials, by scaling and squaring. A norm that needs more squarings gives NaN."""
-    x = as_square("expm", A)
-    if dtypes.real_dtype(x.dtype) not in _APPROXIMANTS:
-        raise TypeError(f"expm does not accept dtype {x.dtype}. Convert the matrix to float32.")
+@replayed
+def _scaled_exponential(x: Array, upper_triangular: bool, max_squarings: int) -> tuple[Array, Array, Array]:
+    """Return the exponentials of the halved matrices, the number of halvings of each, and the greatest."""
     degree, reach = _APPROXIMANTS[dtypes.real_dtype(x.dtype)]
     excess = jnp.log2(abs(stop_gradient(x)).sum(-2, keepdims=True).max(-1, keepdims=True, initial=0) / reach)
     is_feasible = excess < max_squarings + 1
     squarings = select(is_feasible, jnp.ceil(excess).clip(0, max_squarings), 0).astype("int32")
     scale = convert(jnp.ldexp(jnp.ones_like(excess), -squarings), x.dtype)
-    power, most = _pade(x * scale, degree, upper_triangular), squarings.max(initial=0)
+    power = select(is_feasible, _pade(x * scale, degree, upper_triangular), nan)
+    return power, squarings, squarings.max(initial=0)
 
-    def square(step: Any, power: Array) -> Array:
-        # A finished member is not squared, since its overflow would reach the gradient.
-        factor = select(step < squarings, power, 0)
-        return select(step < squarings, factor @ factor, power)
+
+@replayed
+def _square(step: Any, power: Array, squarings: Array) -> Array:
+    # A finished member is not squared, since its overflow would reach the gradient.
+    factor = select(step < squarings, power, 0)
+    return select(step < squarings, factor @ factor, power)
+
+
+def expm(A: ArrayLike, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
+    """Return the matrix exponentials, by scaling and squaring. A norm that needs more squarings gives NaN."""
+    x = as_square("expm", A)
+    if dtypes.real_dtype(x.dtype) not in _APPROXIMANTS:
+        raise TypeError(f"expm does not accept dtype {x.dtype}. Convert the matrix to float32.")
+    power, squarings, most = _scaled_exponential(x, upper_triangular, max_squarings)
+
+    def step(number: Array, power: Array) -> Any:
+        return cond(number < most, lambda: _square(number, power, squarings), lambda: power)
 
     if isinstance(most, Tracer):
-        power = fori_loop(
-            0, max_squarings, lambda step, p: cond(step < most, square, lambda _, p: p, step, p), power
-        )
-    else:
-        for step in range(int(most)):
-            power = square(step, power)
-    return select(is_feasible, power, nan)
+        return fori_loop(0, max_squarings, step, power)
+    for number in range(int(most)):
+        power = _square(number, power, squarings)
+    return power
 
 
 def expm_frechet(A: ArrayLike, E: ArrayLike, *, method: str | None = None, compute_expm: bool = True) -> Any:
@@ -129,7 +140,7 @@ def polar(
     eps: float | None = None,
     max_iterations: int | None = None,
 ) -> tuple[Array, Array]:
-    """Return `u`, with orthonormal columns or rows, and the semidefinite `p`: `a` is `u @ p`, or `p @ u` if "left".
+    """Return an isometry `u` and a semidefinite `p`, for which `a` is `u @ p`, or `p @ u` if "left".
 
     The method "qdwh" iterates to the precision `eps`, or `max_iterations` times; "svd" is direct.
     """

@@ -26,6 +26,9 @@ from pullback.transforms.control_flow import fori_loop
 
 __all__ = ["funm", "rsf2csf", "schur", "solve_sylvester", "sqrtm"]
 
+# Two computed eigenvalues that are this close may well be equal.
+_EIGENVALUE_ULPS = 16
+
 
 def _as_complex(x: Array) -> Array:
     return convert(x, dtypes.complex_dtype(x.dtype))
@@ -35,12 +38,11 @@ def _with_diagonal(x: Array, diagonal: Array) -> Array:
     return select(heights(x.shape) == 0, as_column(diagonal, x.dtype), x)
 
 
-def schur(a: ArrayLike, output: str = "real") -> tuple[Array, Array]:
-    """Return T and the unitary Z for which `a` is Z T Zᴴ. A "real" T has a 2 x 2 block for each complex pair."""
+def schur(a: ArrayLike, output: str = "real") -> list[Array]:
+    """Return T and the unitary Z for which `a` is Z T Zᴴ. A "real" T may have 2 x 2 blocks."""
     require_choice("schur", "output", output, ("real", "complex"))
     x = as_square("schur", a)
-    form, basis = linalg.schur(_as_complex(x) if output == "complex" else x)
-    return form, basis
+    return linalg.schur(_as_complex(x) if output == "complex" else x)
 
 
 def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Array, Array]:
@@ -77,7 +79,7 @@ def _by_columns(start: Array, column: Callable[[Array, Array], Array]) -> Array:
 
 
 def _solve_leading(j: Array, upper: Array, diagonal: Array, b: Array) -> Array:
-    """Solve with the first `j` rows and columns of a triangle that is given another diagonal; the rest is 0."""
+    """Solve with the first `j` rows and columns of a triangle under another diagonal; the rest is 0."""
     inside = jnp.arange(b.shape[-1]).reshape((1,) * (b.ndim - 1) + (-1,)) < j
     system = _with_diagonal(upper, select(inside & (diagonal != 0), diagonal, 1))
     return linalg.triangular_solve(system, select(inside, b, 0), left_side=True)
@@ -100,12 +102,13 @@ def sqrtm(A: ArrayLike, blocksize: int = 1) -> Array:
 def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any:
     """Extend an elementwise function of eigenvalues to a matrix. Without `disp`, also estimate the error.
 
-    This is Parlett's recurrence, which divides by differences of eigenvalues and is inaccurate if they are close.
+    This is Parlett's recurrence, which is inaccurate where eigenvalues are close.
     """
     x = as_square("funm", A)
     if x.ndim != 2:
         raise ValueError(f"funm: expected one square matrix, got {x.aval}. Use vmap for a stack.")
-    form, basis = rsf2csf(*schur(x))
+    form, basis = schur(x)
+    form, basis = rsf2csf(form, basis)
     values = diagonal_of(form)
     images = convert(jnp.asarray(func(values)), form.dtype)
 
@@ -127,12 +130,13 @@ def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any
 def solve_sylvester(
     A: ArrayLike, B: ArrayLike, C: ArrayLike, *, method: str = "schur", tol: float = 1e-8
 ) -> Array:
-    """Solve `A @ X + X @ B = C`. It gives NaN if eigenvalues of A and B cancel to within `tol`."""
+    """Solve `A @ X + X @ B = C`. It is NaN if eigenvalues of A and B cancel to within `tol` or rounding."""
     require_choice("solve_sylvester", "method", method, ("schur", "eigen"))
     a, b, c = broadcast_stacks("solve_sylvester", *as_floats("solve_sylvester", A, B, C))
     if a.shape[-2:] + b.shape[-2:] != (c.shape[-2],) * 2 + (c.shape[-1],) * 2:
         raise ValueError(
-            f"solve_sylvester: A, B and C must be m x m, n x n and m x n, got {a.shape}, {b.shape} and {c.shape}."
+            "solve_sylvester: A, B and C must be m x m, n x n and m x n, "
+            f"got {a.shape}, {b.shape} and {c.shape}."
         )
     if method == "eigen":
         (left_values, u), (right_values, v) = jnp.linalg.eig(a), jnp.linalg.eig(b)
@@ -140,7 +144,8 @@ def solve_sylvester(
         x = u @ (jnp.linalg.solve(u, _as_complex(c) @ v) / sums) @ jnp.linalg.inv(v)
     else:  # Bartels and Stewart 1972.
         (left, u), (right, v) = schur(a, "complex"), schur(b, "complex")
-        sums = as_column(diagonal_of(left), u.dtype) + as_row(diagonal_of(right), u.dtype)
+        left_values, right_values = diagonal_of(left), diagonal_of(right)
+        sums = as_column(left_values, u.dtype) + as_row(right_values, u.dtype)
         coupling = upper_triangle(right, strict=True)
 
         def column(j: Array, y: Array) -> Array:
@@ -148,6 +153,6 @@ def solve_sylvester(
             return linalg.triangular_solve(_with_diagonal(left, sums[..., j]), rest, left_side=True)
 
         x = u @ _by_columns(adjoint(u) @ _as_complex(c) @ v, column) @ adjoint(v)
-    return select(
-        (abs(sums) < tol).any((-2, -1), keepdims=True), nan, x if c.dtype is x.dtype else real_part(x)
-    )
+    noise = _EIGENVALUE_ULPS * float(np.finfo(x.dtype).eps) * abs(as_column(left_values, x.dtype))
+    is_singular = (abs(sums) < jnp.maximum(tol, noise)).any((-2, -1), keepdims=True)
+    return select(is_singular, nan, x if c.dtype is x.dtype else real_part(x))

@@ -10,10 +10,11 @@ from pullback.core.dtypes import INT32
 from pullback.core.types import broadcast_shapes
 from pullback.core.values import Array, ArrayLike
 from pullback.lax import linalg
-from pullback.lax.linalg.elimination import lu_solve_p, take_rows
+from pullback.lax.linalg.elimination import lu_solve_p, substituted
 from pullback.lax.linalg.matrices import adjoint, as_column, as_row, diagonal_of, heights, require_square
 from pullback.numpy.linalg.arguments import as_floats, require_choice, solved
 from pullback.numpy.promotion import as_operand
+from pullback.numpy.replay import replayed
 from pullback.primitives.elementwise import convert, select, stop_gradient_p
 from pullback.primitives.structure import broadcast_to, iota
 from pullback.scipy.linalg.decompositions import cholesky
@@ -29,10 +30,10 @@ def _solved(name: str, solve: Callable[..., Array], operands: Sequence[Array], b
     if not (b.ndim == a.ndim - 1 > 1 and b.shape[-1] == a.shape[-1]):
         return solved(name, solve, operands, b)
     warnings.warn(
-        f"{name}: batched 1D solves with b.ndim > 1 are deprecated, and b will be taken for a stack of matrices. "
+        f"{name}: batched 1D solves with b.ndim > 1 are deprecated; b will count as matrices. "
         f"Use {name}(a, b[..., None])[..., 0].",
         FutureWarning,
-        stacklevel=3,
+        stacklevel=4,
     )
     return solved(name, solve, operands, as_column(b, b.dtype))[..., 0]
 
@@ -47,6 +48,7 @@ def _substitute(a: Array, b: Array, operation: str, lower: bool, unit_diagonal: 
     return linalg.triangular_solve(a, b, left_side=True, lower=lower, unit_diagonal=unit_diagonal, **flags)
 
 
+@replayed
 def solve_triangular(
     a: ArrayLike,
     b: ArrayLike,
@@ -68,7 +70,12 @@ def cho_solve(
     c_and_lower: tuple[ArrayLike, bool], b: ArrayLike, overwrite_b: bool = False, check_finite: bool = True
 ) -> Array:
     """Solve with the matrix whose Cholesky factor `cho_factor` gave."""
-    (factor, b), lower = as_floats("cho_solve", c_and_lower[0], b), c_and_lower[1]
+    return _solve_by_cholesky(*c_and_lower, b)
+
+
+@replayed
+def _solve_by_cholesky(factor: ArrayLike, lower: bool, b: ArrayLike) -> Array:
+    factor, b = as_floats("cho_solve", factor, b)
     first, second = "NC" if lower else "CN"
     return _solved(
         "cho_solve", lambda c, b: _substitute(c, _substitute(c, b, first, lower), second, lower), [factor], b
@@ -83,21 +90,17 @@ def lu_solve(
     check_finite: bool = True,
 ) -> Array:
     """Solve with the matrix that `lu_factor` factored, its transpose (1) or its conjugate transpose (2)."""
-    factors, b = as_floats("lu_solve", lu_and_piv[0], b)
-    operation, pivots = _operation("lu_solve", trans), convert(as_operand("lu_solve", lu_and_piv[1]), INT32)
+    return _solve_by_lu(*lu_and_piv, b, trans)
+
+
+@replayed
+def _solve_by_lu(factors: ArrayLike, pivots: ArrayLike, b: ArrayLike, trans: int) -> Array:
+    factors, b = as_floats("lu_solve", factors, b)
+    operation, pivots = _operation("lu_solve", trans), convert(as_operand("lu_solve", pivots), INT32)
     require_square("lu_solve", factors)
     order = linalg.lu_pivots_to_permutation(pivots, factors.shape[-1])
     shape = broadcast_shapes(order.shape, factors.shape[:-1])
-
-    def solve(factors: Array, order: Array, b: Array) -> Array:
-        if operation == "N":
-            return _substitute(
-                factors, _substitute(factors, take_rows(b, order), "N", True, True), "N", False
-            )
-        x = _substitute(factors, _substitute(factors, b, operation, False), operation, True, True)
-        places = as_row(order, INT32) == iota(INT32, (*shape, 1), len(shape) - 1)
-        return take_rows(x, convert(places.argmax(-1), INT32)) if x.size else x
-
+    solve = partial(substituted, transpose=operation != "N", conjugate=operation == "C")
     return _solved(
         "lu_solve", solve, [broadcast_to(factors, shape + shape[-1:]), broadcast_to(order, shape)], b
     )
@@ -114,6 +117,7 @@ def _solve_definite(a: Array, b: Array, lower: bool) -> Array:
     return lu_solve_p.apply(a, factors, iota(INT32, d.shape, d.ndim - 1), b, transpose=False)
 
 
+@replayed
 def solve(
     a: ArrayLike,
     b: ArrayLike,

@@ -12,6 +12,7 @@ from pullback.lax.linalg.matrices import as_column, as_row, heights, padded
 from pullback.numpy.arguments import static_integer
 from pullback.numpy.linalg.arguments import require_choice
 from pullback.numpy.promotion import as_inexact, as_operand, promote_dtypes
+from pullback.primitives.elementwise import select
 
 __all__ = [
     "block_diag", "circulant", "companion", "convolution_matrix", "dft", "fiedler", "fiedler_companion",
@@ -53,7 +54,7 @@ def hankel(c: ArrayLike, r: ArrayLike | None = None) -> Array:
 
 
 def toeplitz(c: ArrayLike, r: ArrayLike | None = None) -> Array:
-    """Return the matrix that is constant along diagonals, from its first column and row; Hermitian by default."""
+    """Return the matrix that is constant along diagonals, from its first column and its first row."""
     column, row = _vectors("toeplitz", c, as_operand("toeplitz", c).conj() if r is None else r)
     return _windows(jnp.concatenate([row[..., :0:-1], column], -1), column.shape[-1], row.shape[-1])[
         ..., ::-1
@@ -86,15 +87,12 @@ def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> Array:
 def _under_first_row(first: Array, subdiagonal: Array | float) -> Array:
     shape = (*first.shape, first.shape[-1])
     is_first = jnp.arange(shape[-1]).reshape((1,) * (first.ndim - 1) + (-1, 1)) == 0
-    return jnp.where(
-        is_first,
-        as_row(first, first.dtype),
-        jnp.where(heights(shape) == -1, subdiagonal, jnp.zeros((), first.dtype)),
-    )
+    rest = select(heights(shape) == -1, subdiagonal, jnp.zeros((), first.dtype))
+    return select(is_first, as_row(first, first.dtype), rest)
 
 
 def companion(a: ArrayLike) -> Array:
-    """Return the matrix whose eigenvalues are the roots of a polynomial, given its highest coefficient first."""
+    """Return the matrix whose eigenvalues are a polynomial's roots, given its highest coefficient first."""
     [coefficients] = _vectors("companion", as_inexact("companion", a))
     if coefficients.shape[-1] < 2:
         raise ValueError(f"companion needs at least 2 coefficients, got {coefficients.aval}.")
@@ -102,7 +100,7 @@ def companion(a: ArrayLike) -> Array:
 
 
 def leslie(f: ArrayLike, s: ArrayLike) -> Array:
-    """Return the population model with the fecundities `f` in its first row and the survival rates `s` below."""
+    """Return the population model with fecundities `f` in its first row and survival rates `s` below."""
     fecundity, survival = _vectors("leslie", f, s)
     if not 0 < survival.shape[-1] == fecundity.shape[-1] - 1:
         raise ValueError(
@@ -128,7 +126,7 @@ def fiedler_companion(a: ArrayLike) -> Array:
     size = coefficients.shape[-1] - 1
     if size < 0:
         raise ValueError(f"fiedler_companion needs at least one coefficient, got {coefficients.aval}.")
-    # Each entry names its value: 0, 1, or 2 and up for the later coefficients of the monic polynomial, negated.
+    # Each entry names its value: 0, 1, or 2 and up for the monic polynomial's negated coefficients.
     names = np.zeros((size + 2, size + 2), np.int32)
     for row in range(0, size, 2):
         names[row, max(row - 1, 0)], names[row, row + 1], names[row, row + 2] = row + 2, row + 3, 1
@@ -186,7 +184,8 @@ def hadamard(n: int, dtype: Any = int) -> Array:
     if _order("hadamard", n).bit_count() != 1:
         raise ValueError(f"hadamard: n must be a positive power of 2; got {n}.")
     counts = jnp.arange(n)
-    return jnp.where(jnp.bitwise_count(counts[:, None] & counts[None, :]) % 2 == 0, 1, -1).astype(dtype)
+    is_even = jnp.bitwise_count(counts[:, None] & counts[None, :]) % 2 == 0
+    return jnp.astype(jnp.where(is_even, 1, -1), dtype)
 
 
 def dft(n: int, scale: str | None = None, *, dtype: Any = None) -> Array:

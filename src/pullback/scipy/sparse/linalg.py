@@ -1,6 +1,6 @@
 """Krylov solvers for `A x = b`, where vectors are pytrees and `A` is a matrix or a linear function.
 
-Each stops once the residual's norm is at most `max(tol * norm(b), atol)`. `M` approximates the inverse of `A`.
+Each stops once the residual's norm is at most `max(tol * norm(b), atol)`. `M` approximates `A`'s inverse.
 Derivatives come from a further solve, not from the iterations, and are as accurate as both solves are.
 """
 
@@ -48,7 +48,7 @@ def _residual(operator: Operator, b: Any, x: Any) -> Any:
     return tree_map(jnp.subtract, b, operator(x))
 
 
-def _goes_on(steps: Array, maxiter: Any, error: Array, allowed: Array) -> Array:
+def _goes_on(steps: Array, maxiter: Any, error: Array, allowed: Array) -> Any:
     # NaN ends the iteration, but only after one step has carried it into the solution.
     return (steps < maxiter) & ((error > allowed) | ((steps == 0) & jnp.isnan(error)))
 
@@ -153,9 +153,8 @@ def _least_residual(operator: Operator, residual: Array, restart: int, reduction
     size, _, basis, rotation, triangle = while_loop(
         lambda s: (s[0] < restart) & (s[1] > reduction), step, start
     )
-    return (
-        triangular_solve(triangle, jnp.where(places < size, norm * rotation[:, 0], 0), left_side=True) @ basis
-    )
+    target = jnp.where(places < size, norm * rotation[:, 0], 0)
+    return jnp.matmul(triangular_solve(triangle, target, left_side=True), basis)
 
 
 def _restarted(
@@ -195,7 +194,7 @@ def _restarted(
         has_gained = _squared_norm(new_residual) < _squared_norm(residual)
         return steps + 1, jnp.where(has_gained, error, 0), x, new_residual
 
-    def goes_on(state: tuple[Any, ...]) -> Array:
+    def goes_on(state: tuple[Any, ...]) -> Any:
         return _goes_on(state[0], maxiter, state[1], allowed) & (state[3] != 0).any()
 
     return unravel(while_loop(goes_on, cycle, (0, *measured(flat(x))))[2])
@@ -212,7 +211,7 @@ def _as_operator(name: str, parameter: str, operator: Any) -> Operator:
         operator = jnp.asarray(operator)
     if hasattr(operator, "shape") and (len(operator.shape) != 2 or operator.shape[0] != operator.shape[1]):
         raise ValueError(
-            f"{name}: the linear operator {parameter} must be a square matrix, but has shape {operator.shape}."
+            f"{name}: the operator {parameter} must be a square matrix, but has shape {operator.shape}."
         )
     return lambda x: operator @ x
 
@@ -234,7 +233,7 @@ def _solve(
     x0 = tree_map(jnp.zeros_like, b) if x0 is None else x0
     if tree_structure(x0) != tree_structure(b):
         raise ValueError(
-            f"{name}: x0 and b must have matching tree structure: {tree_structure(x0)} vs {tree_structure(b)}."
+            f"{name}: x0 and b differ in tree structure: {tree_structure(x0)} vs {tree_structure(b)}."
         )
     guessed, given = ([jnp.shape(leaf) for leaf in tree_leaves(tree)] for tree in (x0, b))
     if guessed != given:
@@ -292,7 +291,7 @@ def gmres(
     M: Any = None,
     solve_method: str = "batched",
 ) -> tuple[Any, Array]:
-    """Solve a general system by at most `maxiter` cycles of GMRES. Return the solution, and -1 if it has NaN or 0.
+    """Solve a general system in up to `maxiter` cycles. Return the solution, and -1 if it has NaN, else 0.
 
     A "batched" cycle takes `restart` steps, and an "incremental" one ends as soon as the residual is small.
     """
