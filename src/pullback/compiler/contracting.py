@@ -11,12 +11,21 @@ from pullback.compiler.graph import Tensor
 from pullback.compiler.ownership import Rows, rows_of
 from pullback.compiler.statements import Access, Loop, Program, Statement, Store
 
+_MOST_PLANES = 256
+
 
 class Confinement(NamedTuple):
     """The loops of a nest down to the one in a step of which a storage lives, and the rows of that step."""
 
     loops: tuple[Loop, ...]
     rows: Rows
+    # A step has one row in each of these runs of the whole loop.
+    planes: range
+    enclosing: int
+
+    @property
+    def size(self) -> int:
+        return abs(self.rows.stride) * len(self.planes)
 
 
 def count_accesses(statements: Iterable[Statement]) -> Counter[Tensor]:
@@ -32,7 +41,7 @@ def all_accesses(program: Program) -> Counter[Tensor]:
 
 
 def confinements(nest: Loop, totals: Counter[Tensor], enclosing: int) -> dict[Tensor, Confinement]:
-    """Return the innermost loop of a nest that each storage is confined to, for those that are."""
+    """Return the loop of a nest that confines each storage to the least space, for those that any does."""
     found: dict[Tensor, Confinement] = {}
 
     def visit(loops: tuple[Loop, ...], enclosing: int) -> None:
@@ -42,11 +51,17 @@ def confinements(nest: Loop, totals: Counter[Tensor], enclosing: int) -> dict[Te
             by_storage.setdefault(access.tensor.storage, []).append(access)
         local = {storage: each for storage, each in by_storage.items() if len(each) == totals[storage]}
         for storage, accesses in local.items():
-            rows = {
+            places = [
                 rows_of(offset, loop.variable, enclosing) for offset in {access.offset for access in accesses}
-            }
-            if len(rows) == 1 and (only := rows.pop()) and only[1]:
-                found[storage] = Confinement(loops, only[0])
+            ]
+            known = list(filter(None, places))
+            if len(known) == len(places) and len({rows for rows, _ in known}) == 1:
+                planes = range(
+                    min(plane.low for _, plane in known), max(plane.high for _, plane in known) + 1
+                )
+                where = Confinement(loops, known[0][0], planes, enclosing)
+                if len(planes) <= _MOST_PLANES and where.size <= found.get(storage, where).size:
+                    found[storage] = where
         for child in loop.body if local else ():
             if isinstance(child, Loop):
                 visit((*loops, child), enclosing | loop.variable.variables)
@@ -63,15 +78,17 @@ def contract(nest: Loop, confined: dict[Tensor, Confinement]) -> tuple[Loop, dic
 
     def stand_in(tensor: Tensor) -> Tensor:
         if tensor not in private:
-            private[tensor] = Tensor(tensor.block, (abs(confined[tensor.storage].rows.stride),), tensor.dtype)
+            private[tensor] = Tensor(tensor.block, (confined[tensor.storage].size,), tensor.dtype)
             if tensor.storage is not tensor:
                 private[tensor].share(stand_in(tensor.storage))
         return private[tensor]
 
     def within_row(offset: Expr, where: Confinement) -> Expr:
-        return index.linear(
-            [(offset, 1), (where.loops[-1].variable, -where.rows.stride), (where.rows.start, -1)]
-        )
+        loop, (stride, start) = where.loops[-1].variable, where.rows
+        place = rows_of(offset, loop, where.enclosing)
+        assert place is not None
+        in_row = offset - loop * stride - start - place[1] * (abs(stride) * index.extent(loop))
+        return in_row + (place[1] - where.planes.start) * abs(stride)
 
     done: dict[Expr, Expr] = {}
 

@@ -18,6 +18,8 @@ from pullback.core.types import Shape
 
 # Products with fewer multiplications than this in each matrix cannot repay a call of the tile kernel.
 _SMALLEST_TILED = 384
+# A product with a few rows or columns and no more terms than this does better to fuse with its neighbours.
+_LONGEST_THIN_SUM = 16
 # Each row of a tile takes an address register, of which x86 can spare eight.
 _MOST_ROWS = 8
 # Terms in one run of a tile. Longer sums are cut, for accuracy and so that the operands stay in cache; into
@@ -57,6 +59,8 @@ def _deserves_tiles(result_axes: Indices, terms: int, x: Expr, y: Expr) -> bool:
         prod(index.extent(axis) for axis in result_axes if axis.variables & a.variables & ~b.variables)
         for a, b in ((x, y), (y, x))
     )
+    if (min if terms <= _LONGEST_THIN_SUM else max)(rows, columns) <= LONGEST_UNROLLED:
+        return False
     return terms > LONGEST_UNROLLED and min(rows, columns) > 1 and rows * columns * terms >= _SMALLEST_TILED
 
 

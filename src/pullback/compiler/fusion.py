@@ -38,6 +38,8 @@ _HEAVIEST_KERNEL = 400
 _CHEAP_WEIGHT = 6
 _CHEAP_STREAMS = 2
 _MOST_REPEATS = 8
+# Reading a formula at several indices repeats its code, even if no element is computed twice.
+_MOST_REPEATED_CODE = 18
 # Padding and overlapping slices evaluate a few elements more than there are, which is not recomputation.
 _SLACK = 1.3
 
@@ -80,8 +82,7 @@ class _Cost(NamedTuple):
 
 def fuse(graph: Graph) -> Fusion:
     """Return the kernels that compute a graph."""
-    fuser = _Fuser(list(all_nodes(graph.body.block)))
-    fuser.stored.update(graph.body.results)
+    fuser = _Fuser(list(all_nodes(graph.body.block)), graph.body.results)
     fuser.visit_block(graph.body.block)
     return Fusion(fuser.kernels, fuser.inlined, fuser.stored)
 
@@ -105,7 +106,12 @@ def _sources(node: Node) -> set[Tensor]:
     if isinstance(node, Formula):
         return {read.attribute for read in node.reads}
     if isinstance(node, Update):
-        return {read.attribute for read in _reads([node.write.value])}
+        reads = _reads([node.write.value, node.write.guard, *node.write.target])
+        return {*[read.attribute for read in reads], *filter(None, [node.base])}
+    if isinstance(node, Repeat):
+        return {*filter(None, node.initial), *node.body.results}
+    if isinstance(node, Choice):
+        return {node.selector, *[result for branch in node.branches for result in branch.results]}
     return set(node.inputs if isinstance(node, Routine) else node.parts if isinstance(node, Joined) else ())
 
 
@@ -129,27 +135,35 @@ def _written_out(write: Write) -> list[Write]:
 
 
 class _Fuser:
-    def __init__(self, nodes: Sequence[Node]) -> None:
+    def __init__(self, nodes: Sequence[Node], results: Sequence[Tensor]) -> None:
         self.requests: dict[Tensor, dict[Expr, set[Kernel]]] = {}
-        self.stored: set[Tensor] = set()
+        self.stored = set(results)
         self.kernels: dict[Node, list[Kernel]] = {}
         self.inlined: dict[Expr, Expr] = {}
         self.costs: dict[Tensor, _Cost] = {}
-        readers = Counter(source for node in nodes for source in _sources(node))
+        readers = Counter(results)
+        for node in reversed(nodes):
+            if not isinstance(node, Tensor) or node in readers:
+                readers.update(_sources(node))
         for node in nodes:
-            if isinstance(node, Formula):
+            if isinstance(node, Formula) and node in readers:
                 self.costs[node] = self._cost(node, readers)
 
     def _cost(self, formula: Formula, readers: Counter[Tensor]) -> _Cost:
-        weight, streams = formula.weight, set[Tensor]()
+        # Most tests of a padded view fold away under the indices that it is read with.
+        weight, streams = min(formula.weight, 2) if is_view(formula) else formula.weight, set[Tensor]()
         for read in formula.reads:
             source = read.attribute
             if source.size * _MOST_REPEATS < formula.size:
                 continue
             cost = self.costs.get(source)
-            if cost and source.block is formula.block and (cost.is_cheap or readers[source] == 1):
+            if (
+                cost
+                and source.block is formula.block
+                and (cost.is_cheap or readers[source] == 1 or is_view(source))
+            ):
                 weight += cost.weight
-                streams.update(cost.streams if cost.is_cheap else ())
+                streams.update(list(cost.streams)[: _CHEAP_STREAMS + 1])
             else:
                 streams.add(source)
         return _Cost(min(weight, _HEAVIEST_KERNEL), frozenset(streams))
@@ -240,9 +254,8 @@ class _Fuser:
 
     def _should_inline(self, formula: Formula, requests: dict[Expr, set[Kernel]]) -> bool:
         kernels = set[Kernel]().union(*requests.values())
-        if any(kernel.weight > _HEAVIEST_KERNEL for kernel in kernels) or _outlives_its_source(
-            formula, kernels
-        ):
+        heaviest = _HEAVIEST_KERNEL * (4 if is_view(formula) else 1)
+        if any(kernel.weight > heaviest for kernel in kernels) or _outlives_its_source(formula, kernels):
             return False
         if is_view(formula) and (formula.body.op == "read" or formula not in self.stored):
             return True
@@ -250,7 +263,8 @@ class _Fuser:
             return False
         evaluations = sum([kernel.evaluations(read) for read, users in requests.items() for kernel in users])
         if evaluations <= formula.size * _SLACK:
-            return True
+            repeated = (len(requests) - 1) * self.costs[formula].weight
+            return repeated <= _MOST_REPEATED_CODE or formula.size <= _LARGEST_UNROLLED
         return self.costs[formula].is_cheap and evaluations <= formula.size * _MOST_REPEATS
 
 

@@ -102,7 +102,7 @@ class Formula(Tensor):
         self.axes, self.body = index.axes_of(shape), body
         self.reads = [part for part in parts if part.op == "read"]
         self.weight = weight(parts)
-        self._is_repeated = not self.reads and len(parts) <= self._LONGEST_REPEATED
+        self._is_repeated = not self.reads and max(len(parts), self.weight) <= self._LONGEST_REPEATED
 
     def instance(self, indices: Sequence[Expr]) -> Expr:
         """Return the formula for one element."""

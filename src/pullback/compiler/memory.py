@@ -8,6 +8,7 @@ from pullback.compiler.graph import Tensor
 from pullback.compiler.statements import Program, Statement, Switch, is_nest
 
 ALIGNMENT = 64
+_HALF_PAGE = 2048
 # Tensors of up to this many bytes go on the stack, where they may become registers, until that holds the total.
 _LARGEST_ON_STACK = 256
 _MOST_ON_STACK = 128 << 10
@@ -91,6 +92,8 @@ def _pack(lifetimes: dict[Tensor, list[int]], sizes: dict[Tensor, int]) -> tuple
     for _, is_death, number in sorted(events):
         tensor = tensors[number]
         size = aligned(sizes[tensor])
+        # Arrays that lie whole pages apart would compete for the same few places in the first-level cache.
+        size += 3 * ALIGNMENT * (size % _HALF_PAGE == 0)
         if is_death:
             _release(gaps, offsets[tensor], offsets[tensor] + size)
         elif fitting := [gap for gap in gaps if gap[1] - gap[0] >= size]:

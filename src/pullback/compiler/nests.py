@@ -6,18 +6,20 @@ from pullback.compiler import index, scalar
 from pullback.compiler.expression import Expr, walk
 from pullback.compiler.fusion import Fusion, Kernel, plain_write
 from pullback.compiler.graph import Body, Choice, Graph, Node, Repeat, Routine, Tensor, Update, Write
+from pullback.compiler.layout import Layouts
 from pullback.compiler.statements import Copy, Loop, Moves, Program, Statement, Store, Switch, While
 
 
 def build_program(graph: Graph, fusion: Fusion) -> Program:
     """Return the statements that run a graph's kernels."""
-    outputs = [result.like(graph.body.block) for result in graph.body.results]
-    return Program(graph.inputs, outputs, _Nests(fusion).body(graph.body, outputs))
+    layouts = Layouts(graph)
+    outputs = [layouts.keep_row_major(result.like(graph.body.block)) for result in graph.body.results]
+    return Program(graph.inputs, outputs, _Nests(fusion, layouts).body(graph.body, outputs))
 
 
 class _Nests:
-    def __init__(self, fusion: Fusion) -> None:
-        self.fusion = fusion
+    def __init__(self, fusion: Fusion, layouts: Layouts) -> None:
+        self.fusion, self.layouts = fusion, layouts
         self.resolved: dict[Expr, Expr] = {}
 
     def resolve(self, expr: Expr) -> Expr:
@@ -36,14 +38,23 @@ class _Nests:
         return result
 
     def offset(self, tensor: Tensor, indices: Sequence[Expr]) -> Expr:
-        return index.flatten([self.resolve(position) for position in indices], tensor.shape)
+        return self.layouts.offset(tensor, [self.resolve(position) for position in indices])
 
     def body(self, body: Body, targets: Sequence[Tensor]) -> list[Statement]:
         statements = [statement for node in body.block.nodes for statement in self.node(node)]
-        return [
-            *statements,
-            Moves([pair for pair in zip(targets, body.results, strict=True) if pair[0].size]),
-        ]
+        moves = []
+        for target, result in zip(targets, body.results, strict=True):
+            if self.layouts.order(target) != self.layouts.order(result):
+                axes, reordered = (
+                    index.axes_of(result.shape),
+                    self.layouts.keep_row_major(result.like(body.block)),
+                )
+                value = result.load(self.offset(result, axes))
+                store = Store(reordered, self.offset(reordered, axes), value, scalar.all_of())
+                statements.append(_nest(plain_write(axes, axes, value), store))
+                result = reordered
+            moves += [(target, result)] * bool(target.size)
+        return [*statements, Moves(moves)]
 
     def node(self, node: Node) -> list[Statement]:
         kernels = self.fusion.kernels.get(node, [])
@@ -101,7 +112,7 @@ class _Nests:
                 store = Store(update, store.offset, rewriter.rewrite(store.value), store.guard, store.combine)
             elif loads:
                 values = Tensor(update.block, tuple(map(index.extent, write.axes)), update.dtype)
-                offset = index.flatten(write.axes, values.shape)
+                offset = self.offset(values, write.axes)
                 saving = Store(values, offset, store.value, scalar.all_of())
                 before.append(_nest(plain_write(write.axes, write.axes, store.value), saving))
                 store = Store(update, store.offset, values.load(offset), store.guard, store.combine)

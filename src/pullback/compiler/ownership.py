@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from pullback.compiler import index
-from pullback.compiler.expression import Expr
+from pullback.compiler.expression import Expr, per_session
 from pullback.compiler.graph import Tensor
 from pullback.compiler.statements import Access
 
@@ -16,8 +16,9 @@ class Rows(NamedTuple):
     start: Expr
 
 
-def rows_of(offset: Expr | None, loop: Expr, enclosing: int) -> tuple[Rows, bool] | None:
-    """Return the rows that an access stays in, and whether each step has just one; None if steps may meet.
+@per_session
+def rows_of(offset: Expr | None, loop: Expr, enclosing: int) -> tuple[Rows, Expr] | None:
+    """Return the rows that an access stays in and how many whole loops further it lies; None if steps may meet.
 
     `enclosing` holds the variables of the loops around `loop`.
     """
@@ -25,22 +26,22 @@ def rows_of(offset: Expr | None, loop: Expr, enclosing: int) -> tuple[Rows, bool
     if not stride:
         return None
     assert offset is not None
-    terms, low = index.split(offset)
-    high, outer, single = low, [], True
+    (terms, low), width = index.split(offset), abs(stride)
+    high, span, outer, planes = low, width * index.extent(loop), [], []
     for atom, factor in terms.items():
         if not atom.variables & ~enclosing:
             outer.append((atom, factor))
         elif atom is loop:
             continue
-        elif factor % (stride * index.extent(loop)) == 0:
-            single = False
+        elif factor % span == 0:
+            planes.append((atom, factor // span))
         else:
             low += factor * (atom.low if factor > 0 else atom.high)
             high += factor * (atom.high if factor > 0 else atom.low)
-    width = abs(stride)
     if low // width != high // width:
         return None
-    return Rows(stride, index.linear(outer, low // width * width)), single
+    plane, start = divmod(low // width * width, span)
+    return Rows(stride, index.linear(outer, start)), index.linear(planes, plane)
 
 
 def rows_by_storage(accesses: Iterable[Access], loop: Expr, enclosing: int) -> dict[Tensor, Rows | None]:

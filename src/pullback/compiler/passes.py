@@ -7,7 +7,7 @@ from pullback.compiler.graph import Graph
 from pullback.compiler.merging import merge_loops
 from pullback.compiler.nests import build_program
 from pullback.compiler.printing import program_text, show
-from pullback.compiler.reshaping import reshape_loops
+from pullback.compiler.reshaping import collapse_deep_nests, reshape_loops
 from pullback.compiler.sharing import compute_results_in_place, reuse_dead_sources
 from pullback.compiler.statements import Program
 from pullback.compiler.verification import verify
@@ -25,5 +25,5 @@ def reached(stage: str, program: Program) -> Program:
 def optimise(graph: Graph) -> Program:
     """Return the loops that compute a graph with few passes over memory and few copies."""
     program = reached("fused", build_program(graph, fuse(graph)))
-    body = compute_results_in_place(merge_loops(reuse_dead_sources(program.body)))
+    body = compute_results_in_place(merge_loops(collapse_deep_nests(reuse_dead_sources(program.body))))
     return reached("merged", replace(program, body=reshape_loops(body)))

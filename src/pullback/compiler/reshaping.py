@@ -3,27 +3,46 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from math import prod
 
 from pullback.compiler import index, scalar
 from pullback.compiler.expression import INDEX, Expr, variable
-from pullback.compiler.statements import Loop, Statement, Store, descendants
+from pullback.compiler.statements import Loop, Statement, Store, descendants, is_nest
 
 # A loop is cut where a test on its variable changes only into pieces that fill a few vectors.
 _SHORTEST_PIECE = 16
+_DEEP = 6
 
 
 def reshape_loops(statements: Sequence[Statement]) -> list[Statement]:
     """Cut and split loops to rid them of tests and divisions, and join those that run through memory as one."""
-    reshaped: list[Statement] = []
+    return [_collapsed(statement) for statement in _divided(statements)]
+
+
+def collapse_deep_nests(statements: Sequence[Statement]) -> list[Statement]:
+    """Join the loops of nests with many axes, such as those of a state of qubits. Once merged, they could not be."""
+    return [
+        _collapsed(statement)
+        if len(_chain(statement)) >= _DEEP
+        else statement
+        if is_nest(statement)
+        else statement.with_bodies(collapse_deep_nests)
+        for statement in statements
+    ]
+
+
+def _divided(statements: Sequence[Statement]) -> list[Statement]:
+    divided: list[Statement] = []
     for statement in statements:
-        statement = statement.with_bodies(reshape_loops)
-        if not isinstance(statement, Loop) or statement.is_block:
-            reshaped.append(statement)
-        elif all(isinstance(child, Store) for child in statement.body):
-            reshaped += map(_split, _cut(statement))
+        if (
+            isinstance(statement, Loop)
+            and is_nest(statement)
+            and all(isinstance(child, Store) for child in statement.body)
+        ):
+            divided += map(_split, _cut(statement))
         else:
-            reshaped.append(_collapsed(statement))
-    return reshaped
+            divided.append(statement.with_bodies(_divided))
+    return divided
 
 
 def _cut(loop: Loop) -> list[Loop]:
@@ -48,8 +67,8 @@ def _parts(loop: Loop) -> Iterator[Expr]:
 
 def substituted(loop: Loop, values: dict[Expr, Expr]) -> list[Statement]:
     """Return a loop's body with variables replaced."""
-    rewriter = scalar.Rewriter("variable", lambda each: values.get(each, each))
-    return [child.rewritten(rewriter.rewrite) for child in loop.body]
+    rewrite = scalar.substitution(values)
+    return [child.rewritten(rewrite) for child in loop.body]
 
 
 def _split(loop: Loop) -> Loop:
@@ -67,21 +86,42 @@ def _split(loop: Loop) -> Loop:
     return replace(loop, variable=outer, body=[_split(replace(loop, variable=inner, body=body))])
 
 
-def _collapsed(loop: Loop) -> Loop:
-    inner = loop.body[0]
-    if len(loop.body) > 1 or not isinstance(inner, Loop):
-        return loop
-    if (loop.grain, loop.vectorisable) != (inner.grain, inner.vectorisable) or loop.grain > 1:
-        return loop
-    if not all(isinstance(each, Loop | Store) for each in descendants(inner.body)):
-        return loop
-    pair = loop.variable, inner.variable
-    if any(access.offset in pair for access in inner.accesses):
-        return loop
-    for part in _parts(inner):
-        if pair[0] in part.args or pair[1] in part.args:
-            terms = index.split(part)[0] if part.op == "sum" else {}
-            if not terms or terms.get(pair[0], 0) != terms.get(pair[1], 0) * inner.steps:
-                return loop
-    flat = variable(f"{loop.variable.attribute}f", loop.steps * inner.steps)
-    return replace(loop, variable=flat, body=substituted(inner, {pair[0]: index.index(0), pair[1]: flat}))
+def _chain(statement: Statement) -> list[Loop]:
+    """Return the loops of a nest down to the first that holds more than one other."""
+    loops = []
+    while isinstance(statement, Loop) and is_nest(statement):
+        loops.append(statement)
+        statement = statement.body[0] if len(statement.body) == 1 else Statement()
+    return loops
+
+
+def _collapsed(statement: Statement) -> Statement:
+    loops = _chain(statement)
+    if len(loops) < 2 or not all(isinstance(each, Loop | Store) for each in descendants(loops[-1].body)):
+        return statement.with_bodies(lambda body: list(map(_collapsed, body)))
+    # Two variables can become one if they only ever appear together, as in the offset of consecutive rows.
+    users = [part for part in set(_parts(loops[-1])) if any(arg.op == "variable" for arg in part.args)]
+    sums = [index.split(part)[0] for part in users if part.op == "sum"]
+    alone = {access.offset for access in statement.accesses}.union(
+        *[part.args for part in users if part.op != "sum"]
+    )
+    runs = [[loops[0]]]
+    for outer, inner in pairwise(loops):
+        alike = (outer.grain, outer.vectorisable) == (inner.grain, inner.vectorisable) and outer.grain <= 1
+        in_step = all(
+            terms.get(outer.variable, 0) == terms.get(inner.variable, 0) * inner.steps for terms in sums
+        )
+        if not (alike and in_step and alone.isdisjoint((outer.variable, inner.variable))):
+            runs.append([])
+        runs[-1].append(inner)
+    values: dict[Expr, Expr] = {}
+    for run in runs:
+        if len(run) > 1:
+            values |= {loop.variable: index.index(0) for loop in run}
+            values[run[-1].variable] = variable(
+                f"{run[0].variable.attribute}f", prod(loop.steps for loop in run)
+            )
+    body = list(map(_collapsed, substituted(loops[-1], values) if values else loops[-1].body))
+    for *_, last in reversed(runs):
+        body = [replace(last, variable=values.get(last.variable, last.variable), body=body)]
+    return body[0]

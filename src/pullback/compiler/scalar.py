@@ -259,6 +259,11 @@ def with_operands(expr: Expr, args: tuple[Expr, ...]) -> Expr:
 
 def substitute(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
     """Return `expr` with loop variables replaced, all at once."""
+    return substitution(values)(expr)
+
+
+def substitution(values: Mapping[Expr, Expr]) -> Callable[[Expr], Expr]:
+    """Return the function that does `substitute` with these values, and remembers its work."""
     done = {old: new for old, new in values.items() if old is not new and old.op == "variable"}
     changed = sum(old.variables for old in done)
 
@@ -269,7 +274,7 @@ def substitute(expr: Expr, values: Mapping[Expr, Expr]) -> Expr:
             done[expr] = with_operands(expr, tuple([visit(arg) for arg in expr.args]))
         return done[expr]
 
-    return visit(expr)
+    return visit
 
 
 class Rewriter:

@@ -17,6 +17,7 @@ from pullback.backends.cpu.native import processor
 from pullback.compiler import expression
 from pullback.compiler.graph import Body, Graph, Hosted
 from pullback.compiler.printing import show
+from pullback.core.config import settings
 from pullback.core.jaxpr import Jaxpr, per_jaxpr
 from pullback.core.pruning import dce_jaxpr
 from pullback.core.types import ShapedArray
@@ -60,6 +61,11 @@ class Executable:
                 self.in_avals, contents, jaxpr.out_avals, forwarded, partial(_call_host, graph.hosted)
             )
             self.native = compile_graph(graph, target, interface)
+        if settings.log_compiles:  # Programs and optax's tests listen on JAX's logger, for these first words.
+            import logging  # Slow to import, and few programs come here.
+
+            name = jaxpr.debug_info.func_name if jaxpr.debug_info else "a program"
+            logging.getLogger("jax").warning("Finished native compilation of %s for %s", name, self.in_avals)
 
     def __call__(self, *args: Array) -> Sequence[Array]:
         """Run the program on arrays of its types, whatever their weakness and their layout in memory."""

@@ -24,6 +24,15 @@ class _Place(NamedTuple):
     mask: Expr
 
 
+class _Piece(NamedTuple):
+    """One load or store: its address or addresses, its typed mask or "", and where some lanes lie in it."""
+
+    target: str
+    mask: str
+    # None for a gather or a scatter.
+    positions: dict[int, int] | None
+
+
 def memory_dtype(tensor: Tensor) -> DType:
     """Return the dtype of the units in which a tensor is addressed."""
     return UINT8 if tensor.dtype is BOOL else dtypes.real_dtype(tensor.dtype)
@@ -39,6 +48,10 @@ class Accessor(Evaluator):
     def pointer(self, storage: Tensor) -> str:
         """Return the address of a storage."""
         raise NotImplementedError
+
+    def may_read_around(self, storage: Tensor, distance: int) -> bool:
+        """Tell whether it is safe to read this many bytes before and after a storage."""
+        return False
 
     def address(self, storage: Tensor, offset: Expr) -> Value:
         """Return the address at a scalar offset, adding each term in the scope where it changes."""
@@ -62,6 +75,13 @@ class Accessor(Evaluator):
         """Find the elements for a load, or, given its guard, for a store."""
         storage, vector, mask = tensor.storage, self.vector, guard or scalar.all_of()
         copies = self.private.get(storage, 1)
+        stride = index.stride(offset, vector.variable) if vector else 0
+        if guard is None and stride is not None and copies == 1:
+            # Lanes that nothing needs may read whatever lies there, which spares them a mask.
+            beyond = max(-offset.low, offset.high + 1 - tensor.size, 0)
+            beyond += abs(stride) * vector.width if vector and vector.mask is not mask else 0
+            if self.may_read_around(storage, beyond * tensor.dtype.itemsize):
+                vector, guard = vector and vector._replace(mask=mask), mask
         if guard is None and (offset.low < 0 or offset.high >= tensor.size):
             if vector and copies == 1 and index.stride(offset, vector.variable):
                 mask = (offset >= 0) & (offset < tensor.size)
@@ -91,22 +111,28 @@ class Accessor(Evaluator):
         written = [depth for depth, scope in enumerate(self.scopes) if place.storage in scope.writes]
         if self.vector and lanes > 1:  # Its address may be the same outside the loop, but not its meaning.
             written.append(self.known[self.vector].depth)
-        target, mask, picks, depth = self._prepare_access(place, lanes)
-        depth = self.at(max([depth, *written]))
-        width = lanes if picks is None else max(picks) + 1
-        kind, align = type_of(place.dtype, width), f"align {place.dtype.itemsize}"
-        if picks is None and lanes > 1:
-            text = self.let(
-                f"call {kind} @llvm.masked.gather(<{lanes} x ptr> {align} {target}, {mask}, {kind} zeroinitializer)"
-            )
-        elif mask:
-            text = self.let(
-                f"call {kind} @llvm.masked.load(ptr {align} {target}, {mask}, {kind} zeroinitializer)"
-            )
-        else:
-            text = self.let(f"load {kind}, ptr {target}, {align}")
-        if picks is not None and picks != range(lanes):
-            text = self.shuffle(kind, text, "poison", picks)
+        pieces, depth = self._pieces(place, lanes, max(written, default=0), False)
+        kind, align, text = type_of(place.dtype, lanes), f"align {place.dtype.itemsize}", "poison"
+        for target, mask, positions in pieces:
+            if positions is None:
+                loaded = self.let(
+                    f"call {kind} @llvm.masked.gather(<{lanes} x ptr> {align} {target}, {mask}, {kind} zeroinitializer)"
+                )
+            elif mask:
+                loaded = self.let(
+                    f"call {kind} @llvm.masked.load(ptr {align} {target}, {mask}, {kind} zeroinitializer)"
+                )
+            else:
+                loaded = self.let(f"load {kind}, ptr {target}, {align}")
+            if positions is None or place.stride in (0, 1):
+                text = loaded
+            else:
+                text = self.shuffle(
+                    kind,
+                    text,
+                    loaded,
+                    [lanes + positions[lane] if lane in positions else lane for lane in range(lanes)],
+                )
         if tensor.dtype is BOOL:
             text = self.let(f"icmp ne {type_of(UINT8, lanes)} {text}, {literal(0, UINT8, lanes)}")
         return Value(text, dtypes.real_dtype(tensor.dtype), lanes, depth)
@@ -119,23 +145,22 @@ class Accessor(Evaluator):
             lanes = self.vector.width if self.vector and place.stride != 0 else 1
             if len(parts) == 2 and place.stride == 2 and place.mask is scalar.all_of():
                 return self._store_pairs(place, parts, lanes)
-            text = self.operand(part, lanes)
-            target, mask, picks, _ = self._prepare_access(place, lanes, is_store=True)
-            self.here()
-            kind, align = type_of(place.dtype, lanes), f"align {place.dtype.itemsize}"
-            if picks is not None and picks != range(lanes):
-                text, kind = (
-                    self.shuffle(kind, text, "zeroinitializer", _spread(picks)),
-                    type_of(place.dtype, max(picks) + 1),
-                )
-            if picks is None and lanes > 1:
-                self.do(
-                    f"call void @llvm.masked.scatter({kind} {text}, <{lanes} x ptr> {align} {target}, {mask})"
-                )
-            elif mask:
-                self.do(f"call void @llvm.masked.store({kind} {text}, ptr {align} {target}, {mask})")
-            else:
-                self.do(f"store {kind} {text}, ptr {target}, {align}")
+            text, kind, align = (
+                self.operand(part, lanes),
+                type_of(place.dtype, lanes),
+                f"align {place.dtype.itemsize}",
+            )
+            for target, mask, positions in self._pieces(place, lanes, len(self.scopes) - 1, True)[0]:
+                if positions is None:
+                    self.do(
+                        f"call void @llvm.masked.scatter({kind} {text}, <{lanes} x ptr> {align} {target}, {mask})"
+                    )
+                    continue
+                stored = text if place.stride in (0, 1) else self._spread(kind, text, positions, lanes)
+                if mask:
+                    self.do(f"call void @llvm.masked.store({kind} {stored}, ptr {align} {target}, {mask})")
+                else:
+                    self.do(f"store {kind} {stored}, ptr {target}, {align}")
 
     def _store_pairs(self, place: _Place, parts: Sequence[Expr], lanes: int) -> None:
         real, imaginary = (self.operand(part, lanes) for part in parts)
@@ -155,34 +180,39 @@ class Accessor(Evaluator):
         assert self.vector and place.stride is not None
         return place.offset + (self.vector.first + lane - self.vector.variable) * place.stride
 
-    def _prepare_access(
-        self, place: _Place, lanes: int, is_store: bool = False
-    ) -> tuple[str, str, range | None, int]:
-        """Return the address or addresses, the typed mask or "", the position of each lane there, and the depth."""
+    def _pieces(self, place: _Place, lanes: int, depth: int, is_store: bool) -> tuple[list[_Piece], int]:
+        """Divide an access into vectors, and move to the scope where it goes, which is no higher than `depth`."""
         stride = place.stride
         if lanes == 1:
             address = self.address(place.storage, place.offset)
-            return address.text, "", None, address.depth
+            return [_Piece(address.text, "", {0: 0})], self.at(max(depth, address.depth))
         mask, mask_type = self.widened(place.mask, lanes), type_of(BOOL, lanes)
         if stride is None or abs(stride) > LONGEST_SHUFFLED_STRIDE:
             offsets = self.value(place.offset)
-            depth = self.at(max(offsets.depth, mask.depth))
+            depth = self.at(max(depth, offsets.depth, mask.depth))
             base = f"{type_of(place.dtype)}, ptr {self.pointer(place.storage)}"
             targets = self.let(f"getelementptr {base}, {type_of(offsets.dtype, lanes)} {offsets.text}")
-            return targets, f"{mask_type} {mask.text}", None, depth
-        picks = range(0, abs(stride) * lanes, abs(stride))[:: 1 if stride > 0 else -1]
-        address = self.address(place.storage, self._in_lane(place, 0 if stride > 0 else lanes - 1))
-        depth = self.at(max(address.depth, mask.depth))
-        if place.mask is scalar.all_of() and not (is_store and abs(stride) > 1):
-            return address.text, "", picks, depth
-        text = (
-            mask.text
-            if stride == 1
-            else self.shuffle(mask_type, mask.text, "zeroinitializer", _spread(picks))
+            return [_Piece(targets, f"{mask_type} {mask.text}", None)], depth
+        # The lanes are spread over several vectors, of which the last moves back so as to end with the last lane.
+        lowest, last = self._in_lane(place, 0 if stride > 0 else lanes - 1), abs(stride) * (lanes - 1)
+        groups: dict[int, dict[int, int]] = {}
+        for lane in range(lanes):
+            position = lane * stride + last * (stride < 0)
+            start = min(position - position % lanes, last + 1 - lanes)
+            groups.setdefault(start, {})[lane] = position - start
+        addresses = [self.address(place.storage, lowest + start) for start in groups]
+        depth, pieces = self.at(max(depth, mask.depth, addresses[0].depth)), []
+        for address, positions in zip(addresses, groups.values(), strict=True):
+            if place.mask is scalar.all_of() and not (is_store and len(positions) < lanes):
+                pieces.append(_Piece(address.text, "", positions))
+            else:
+                text = mask.text if stride == 1 else self._spread(mask_type, mask.text, positions, lanes)
+                pieces.append(_Piece(address.text, f"{mask_type} {text}", positions))
+        return pieces, depth
+
+    def _spread(self, kind: str, vector: str, positions: dict[int, int], lanes: int) -> str:
+        """Return the vector that has some lanes of another at these positions, and zeros elsewhere."""
+        sources = {position: lane for lane, position in positions.items()}
+        return self.shuffle(
+            kind, vector, "zeroinitializer", [sources.get(position, lanes) for position in range(lanes)]
         )
-        return address.text, f"{type_of(BOOL, max(picks) + 1)} {text}", picks, depth
-
-
-def _spread(picks: range) -> list[int]:
-    """Return the shuffle that moves each lane to its position, and fills the gaps from the second operand."""
-    return [picks.index(position) if position in picks else len(picks) for position in range(max(picks) + 1)]

@@ -15,10 +15,9 @@ import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found,unused-ignore]
 from numpy.typing import NDArray
 
-from pullback.backends.cache import cached, key_of
 from pullback.backends.cpu.buffers import SMALLEST_POOLED, allocate
-from pullback.backends.cpu.native import Library, object_codes, processor
-from pullback.backends.cpu.services import CONTEXT, thread_count
+from pullback.backends.cpu.native import Library, kept_codes
+from pullback.backends.cpu.services import CONTEXT, services_text, thread_count
 from pullback.core import dtypes
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, constant
@@ -30,8 +29,9 @@ _TEXT = """
 %Object = type { i64, ptr }
 %Float = type { %Object, double }
 %NDArray = type { %Object, ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; data, ndim, shape, strides, base, dtype, flags
-; program, arguments, constants, results, releases the GIL, stack bytes, arena allocator, scratch offset and size, host
-%Table = type { ptr, i64, i64, i64, i64, i64, ptr, i64, i64, ptr }
+; program, arguments, constants, results, releases the GIL, stack bytes, arena allocator,
+; scratch offset and size, host function, margin before the arena
+%Table = type { ptr, i64, i64, i64, i64, i64, ptr, i64, i64, ptr, i64 }
 ; type, NumPy's dtype, ndim, shape; then for an argument the Python number that will do and its size, for a
 ; constant its address, and for a result its allocator and the argument that it is, or -1.
 %Row = type { ptr, ptr, i64, ptr, ptr, i64 }
@@ -261,7 +261,9 @@ borrowed:
   br label %prepare
 prepare:
   %held = phi ptr [null, %arena], [%block, %borrowed]
-  %memory = phi ptr [%stack, %arena], [%heap, %borrowed]
+  %whole = phi ptr [%stack, %arena], [%heap, %borrowed]
+  %margin = FIELD(i64, %Table, %table, 10)
+  %memory = getelementptr i8, ptr %whole, i64 %margin
   store ptr %memory, ptr %j.slot
   %scratch.offset = FIELD(i64, %Table, %table, 7)
   %scratch = getelementptr i8, ptr %memory, i64 %scratch.offset
@@ -326,12 +328,9 @@ def _definition() -> int:
         "pullback_ndarray": id(np.ndarray),
         "pullback_new_ndarray": ctypes.c_uint64.from_address(table + 8 * _NEW_FROM_DESCR).value,
     }
-    text, target = _text(), processor()
-    library = Library(
-        [cached(key_of(text, *target), lambda: object_codes([(text, 0)], target)[0])],
-        imports,
-        ["pullback_enter"],
-    )
+    # The services are compiled alongside, where that takes no longer, so that they are in the cache when needed.
+    code, _ = kept_codes([_text(), services_text()], 0)
+    library = Library([code], imports, ["pullback_enter"])
     name = np.frombuffer(b"compiled\0", np.uint8)
     definition = np.array(
         [name.ctypes.data, library.addresses["pullback_enter"], _METH_FASTCALL, 0], np.int64
@@ -357,6 +356,7 @@ class Needs(NamedTuple):
 
     arena_bytes: int
     scratch_bytes: int
+    margin_bytes: int
     uses_services: bool
     releases_lock: bool
 
@@ -387,6 +387,7 @@ def make_builtin(
         return [id(aval), address(dtype), aval.ndim, shapes[aval], address(extra), number]
 
     memory = needs.arena_bytes + needs.scratch_bytes * (thread_count() if needs.uses_services else 1)
+    memory += 2 * needs.margin_bytes
     arena = _allocator((memory,), dtypes.UINT8)
     words = [
         library.addresses["program"],
@@ -401,6 +402,7 @@ def make_builtin(
         needs.arena_bytes,
         needs.scratch_bytes,
         address(interface.host),
+        needs.margin_bytes,
     ]
     forwarded = set(interface.forwarded)
     for position, aval in enumerate(interface.arguments):

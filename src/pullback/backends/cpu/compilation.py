@@ -56,10 +56,14 @@ def compile_graph(
 def translate(program: Program, target: Processor) -> bytes:
     """Return the needs and the object code of a scheduled program, as an entry of the cache."""
     plan = plan_memory(program)
-    functions = Module(program, plan, target).write()
+    module = Module(program, plan, target)
+    functions = module.write()
     show("llvm", functions.text)
     uses_services = any(name.startswith("pullback_") for name in functions.references())
     releases_lock = uses_services or sum(statement.work for statement in program.body) >= _SMALLEST_UNLOCKED
     return marshal.dumps(
-        ((plan.arena_bytes, plan.scratch_bytes, uses_services, releases_lock), functions.compile(target))
+        (
+            (plan.arena_bytes, plan.scratch_bytes, module.margin, uses_services, releases_lock),
+            functions.compile(),
+        )
     )

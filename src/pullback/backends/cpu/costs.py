@@ -12,7 +12,7 @@ from pullback.compiler.statements import Loop, Statement, Store, Tile, Transposi
 from pullback.core import dtypes
 
 # Up to this stride, wide accesses and shuffles are quicker than a gather or a scatter.
-LONGEST_SHUFFLED_STRIDE = 4
+LONGEST_SHUFFLED_STRIDE = 10
 # The costs of one lane of a gather, of combining the lanes of a vector, and of a vector that was transposed.
 _GATHERED_LANE = 3
 _ACROSS_LANES = 14
@@ -67,9 +67,7 @@ class Costs:
                 sizes += [dtype.itemsize for dtype in floats or [dtypes.real_dtype(store.tensor.dtype)]]
         lanes = min(self.machine.vector_bytes // max(sizes), loop.steps)
         private = sum(
-            abs(where.rows.stride) * x.dtype.itemsize
-            for x, where in self.confined.items()
-            if loop in where.loops
+            where.size * x.dtype.itemsize for x, where in self.confined.items() if loop in where.loops
         )
         return lanes if private * lanes <= _MOST_PRIVATE_BYTES else 0
 
@@ -91,8 +89,9 @@ class Costs:
             elif uses := self.packer.uses_of_copy(tensor, offset, vector, loops):
                 cost += _TRANSPOSED / uses
             else:
+                stride = stride and stride * (1 + (tensor.dtype in dtypes.COMPLEX))
                 shuffled = stride is not None and abs(stride) <= LONGEST_SHUFFLED_STRIDE
-                cost += (2 * abs(stride or 0) if shuffled else _GATHERED_LANE * lanes) * (1 + is_write)
+                cost += (1.5 * abs(stride or 0) if shuffled else _GATHERED_LANE * lanes) * (1 + is_write)
         return cost
 
 
@@ -100,10 +99,12 @@ def _unrolled(loop: Loop, lanes: int) -> int:
     """Return the lanes of several registers, where a short body would wait for its own last step."""
     stores = [store for store in descendants(loop.body) if isinstance(store, Store)]
     length = sum(store.length for store in stores)
-    if any(store.combine for store in stores):
-        most = 4 if length <= 24 else 2 if length <= 60 else 1
-    else:
-        most = 2 if length <= 16 else 1
+    is_plain = all(store.combine is None or store.tensor.dtype not in dtypes.COMPLEX for store in stores)
+    most = (
+        (4 if length <= 16 else 2 if length <= 48 else 1)
+        if is_plain and any(store.combine for store in stores)
+        else 1
+    )
     # LLVM makes slow code of a vector that is several registers wide but not a power of two.
     while most > 1 and loop.steps % (lanes * most) and loop.steps < 8 * lanes * most:
         most //= 2

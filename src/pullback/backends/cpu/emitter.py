@@ -23,7 +23,7 @@ from pullback.compiler import index, scalar
 from pullback.compiler.contracting import all_accesses, count_accesses
 from pullback.compiler.expression import Expr, node, variable
 from pullback.compiler.graph import Formula, Tensor
-from pullback.compiler.memory import ALIGNMENT, Plan
+from pullback.compiler.memory import ALIGNMENT, Plan, aligned
 from pullback.compiler.statements import (
     Copy,
     HostCall,
@@ -47,6 +47,7 @@ _SMALLEST_OUTLINED = 4000
 _LONGEST_FUNCTION = 4000
 # A body longer than this is masked in every step instead of being written again for the last.
 _LONGEST_REPEATED = 24
+_WIDEST_MARGIN = 1 << 20
 # Work between two looks for Ctrl-C: some tens of milliseconds.
 _WORK_BETWEEN_POLLS = 1 << 27
 
@@ -59,6 +60,8 @@ class Module:
         self.totals = all_accesses(program)
         self.supplied = {x.storage: at for at, x in enumerate([*program.inputs, *program.outputs])}
         self.functions = Functions()
+        # The bytes before and after the arena and the scratch areas that loads may touch.
+        self.margin = 0
 
     def write(self) -> Functions:
         """Return the program's functions, of which `program` is the entry point."""
@@ -127,6 +130,13 @@ class _Function(Accessor):
     def outer_variable(self, variable: Expr) -> Value:
         return Value(self._captured(variable, "i64"), INT64, 1, 0)
 
+    def may_read_around(self, storage: Tensor, distance: int) -> bool:
+        plan = self.module.plan
+        if distance > _WIDEST_MARGIN or not (storage in plan.arena or storage in plan.scratch):
+            return False
+        self.module.margin = max(self.module.margin, aligned(distance))
+        return True
+
     def pointer(self, storage: Tensor) -> str:
         if storage not in self.pointers:
             self.pointers[storage] = self._find(storage)
@@ -173,14 +183,25 @@ class _Function(Accessor):
     def instruction_for(self, expr: Expr) -> Value | None:
         if expr.op != "scale" or not self.module.target.has("avx512f"):
             return None
-        lanes = max(self.value(arg).lanes for arg in expr.args)
-        if lanes * expr.dtype.itemsize != 64:
+        lanes, native = max(self.value(arg).lanes for arg in expr.args), 64 // expr.dtype.itemsize
+        if lanes not in (native, 2 * native):
             return None
-        (x, power), operations, depth = self._prepare(expr.args, expr)
-        kind, name = operations.type, f"scalef.p{'s' if expr.dtype is FLOAT32 else 'd'}.512"
-        text = self.let(
-            f"call {kind} @llvm.x86.avx512.mask.{name}({kind} {x}, {kind} {power}, {kind} poison, i{lanes} -1, i32 4)"
-        )
+        operands, operations, depth = self._prepare(expr.args, expr)
+        kind, name = type_of(expr.dtype, native), f"scalef.p{'s' if expr.dtype is FLOAT32 else 'd'}.512"
+        halves = []
+        for start in range(0, lanes, native):
+            x, power = (
+                x
+                if lanes == native
+                else self.shuffle(operations.type, x, "poison", range(start, start + native))
+                for x in operands
+            )
+            halves.append(
+                self.let(
+                    f"call {kind} @llvm.x86.avx512.mask.{name}({kind} {x}, {kind} {power}, {kind} poison, i{native} -1, i32 4)"
+                )
+            )
+        text = halves[0] if lanes == native else self.shuffle(kind, halves[0], halves[1], range(lanes))
         return Value(text, expr.dtype, lanes, depth)
 
     def _check(self, status: str) -> None:

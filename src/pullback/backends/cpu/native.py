@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
+from pullback.backends.cache import keep, key_of, look_up
 from pullback.compiler.builder import Machine
 from pullback.compiler.printing import show
 
@@ -100,6 +101,18 @@ def object_codes(modules: Sequence[tuple[str, int]], target: Processor) -> list[
         if isinstance(result, Exception):
             raise result
     return results
+
+
+def kept_codes(texts: Sequence[str], level: int, others: Sequence[tuple[str, int]] = ()) -> list[bytes]:
+    """Return the code of modules that are kept in the cache by their text, and then that of `others`."""
+    target = processor()
+    codes = {text: look_up(key_of(text, *target)) for text in texts}
+    missing = [text for text in texts if not codes[text]]
+    made = object_codes([*others, *[(text, level) for text in missing]], target)
+    codes.update(
+        {text: keep(key_of(text, *target), code) for text, code in zip(missing, made[len(others) :])}
+    )
+    return [*filter(None, codes.values()), *made[: len(others)]]
 
 
 def _object_code(text: str, machine: Any) -> bytes:

@@ -11,8 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from pullback.backends.cache import cached, key_of
-from pullback.backends.cpu.native import Library, Processor, object_codes, processor
+from pullback.backends.cpu.native import Library, kept_codes, processor
 
 # A call's context: whether it has failed, the calling thread, its Python functions, and the scratch areas.
 CONTEXT = "%Context = type { i64, i64, ptr, i64 }"
@@ -250,7 +249,9 @@ def thread_count() -> int:
     )
 
 
-def _text(target: Processor) -> str:
+def services_text() -> str:
+    """Return the module of the services."""
+    target = processor()
     pause = (
         "call void @llvm.x86.sse2.pause()" if target.has("sse2") else "call void @llvm.aarch64.hint(i32 1)"
     )
@@ -278,9 +279,7 @@ class Services:
         self._job = words[:_LINE_WORDS]
         self._seats = words[_LINE_WORDS:][: 2 * thread_count() * _LINE_WORDS].reshape(thread_count(), -1)
         imports = {"pullback_job": self._job.ctypes.data, "pullback_seats": self._seats.ctypes.data}
-        target = processor()
-        code = cached(key_of("services", *target), lambda: object_codes([(_text(target), 0)], target)[0])
-        self._library = Library([code], imports, _EXPORTS)
+        self._library = Library(kept_codes([services_text()], 0), imports, _EXPORTS)
         self.addresses = self._library.addresses
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self._start_workers()

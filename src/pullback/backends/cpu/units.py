@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from enum import Enum
 
-from pullback.backends.cache import keep, key_of, look_up
-from pullback.backends.cpu.native import Processor, object_codes
+from pullback.backends.cpu.native import kept_codes
 from pullback.backends.cpu.services import thread_count
 
 # Starting on another module takes as long as about this many characters do.
@@ -45,7 +44,7 @@ class Functions:
         """Return the names of the functions that are called or defined."""
         return {name for text, _ in self._definitions.values() for name in _REFERENCE.findall(text)}
 
-    def compile(self, target: Processor) -> list[bytes]:
+    def compile(self) -> list[bytes]:
         """Return object files that hold all functions between them."""
         quick, full, shared = (
             {name: text for name, (text, own) in self._definitions.items() if own is effort}
@@ -56,13 +55,7 @@ class Functions:
         modules = [
             (_module(part), level) for level, group in ((1, full), (0, quick)) for part in _balanced(group)
         ]
-        texts = [_module({name: text}) for name, text in shared.items()]
-        found = {text: look_up(key_of(text, *target)) for text in texts}
-        missing = [text for text in texts if not found[text]]
-        codes = object_codes(modules + [(text, 1) for text in missing], target)
-        for text, code in zip(missing, codes[len(modules) :], strict=True):
-            keep(key_of(text, *target), code)
-        return codes + list(filter(None, found.values()))
+        return kept_codes([_module({name: text}) for name, text in shared.items()], 1, modules)
 
 
 def _balanced(definitions: dict[str, str]) -> Sequence[dict[str, str]]:

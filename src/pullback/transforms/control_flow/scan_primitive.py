@@ -11,6 +11,7 @@ from pullback.compiler import scalar
 from pullback.compiler.builder import Builder
 from pullback.compiler.expression import Expr, constant
 from pullback.compiler.graph import Tensor
+from pullback.compiler.stacks import Stacks
 from pullback.core import dtypes
 from pullback.core.jaxpr import Jaxpr, JaxprEqn, Literal, jaxpr_as_fun, per_jaxpr
 from pullback.core.lists import Flags, cut, interleave, partition, settle
@@ -34,7 +35,7 @@ from pullback.transforms.calls import HigherOrder, Params, pruned
 from pullback.transforms.control_flow.programs import joined, regrouped, reordered, run_compiled
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
 from pullback.transforms.guards import guarded_jaxpr, needs_guard
-from pullback.transforms.partial_eval import PartialEvalTrace, Split, split_jaxpr
+from pullback.transforms.partial_eval import HoistingTrace, PartialEvalTrace, Split, split_jaxpr
 from pullback.transforms.transposition import linear_flags, spread_cotangents, transpose_jaxpr
 
 
@@ -91,7 +92,7 @@ class Scan(HigherOrder):
         in_consts, in_carries, in_xs = _groups(list(map(trace.is_unknown, args)), params)
 
         def halves(carries: Flags) -> Split:
-            return split_jaxpr(jaxpr, joined(in_consts, carries, in_xs), _for_carries(carries, jaxpr))
+            return trace.split(jaxpr, joined(in_consts, carries, in_xs), _for_carries(carries, jaxpr))
 
         in_carries = list(settle(in_carries, lambda carries: halves(carries).unknown_results))
         split = halves(tuple(in_carries))
@@ -187,27 +188,25 @@ class Scan(HigherOrder):
             pairs = zip(starts, compress(increments, is_counter), strict=True)
             return [k.compute((), lambda _: x[()] + scalar.convert(steps, x.dtype) * by) for x, by in pairs]  # noqa: B023
 
+        stacks = Stacks(k, out[len(initial) :])
+
         def step(counter: Expr, state: list[Tensor]) -> list[Tensor]:
-            carries, stacks = cut(state, len(carried))
+            carries, filled = cut(state, len(carried))
             position = length - 1 - counter if params["reverse"] else counter
             slices = [_slice(k, x, position) for x in xs]
             arguments = consts + interleave(is_counter, carries, counters(counter)) + slices
             carries, ys = cut(k.inline(jaxpr, arguments), len(initial))
-            return partition(is_counter, carries)[0] + [
-                _stacked(k, stack, position, y) for stack, y in zip(stacks, ys)
-            ]
+            return partition(is_counter, carries)[0] + stacks.written(filled, position, ys)
 
         independent = not carried and not jaxpr.effects
-        carries, ys = cut(k.repeat(length, [*carried, *out[len(initial) :]], step, independent), len(carried))
-        return interleave(is_counter, carries, counters(constant(length, dtypes.INT64))) + ys
+        carries, filled = cut(k.repeat(length, [*carried, *stacks.types], step, independent), len(carried))
+        return interleave(is_counter, carries, counters(constant(length, dtypes.INT64))) + stacks.results(
+            filled
+        )
 
 
 def _slice(k: Builder, x: Tensor, position: Expr) -> Tensor:
     return k.compute(x.shape[1:], lambda at: x[[position, *at]])
-
-
-def _stacked(k: Builder, stack: Tensor, position: Expr, y: Tensor) -> Tensor:
-    return k.update(stack, y.shape, lambda at: ([position, *at], y[at], None), distinct=range(len(y.shape)))
 
 
 def _increments(jaxpr: Jaxpr, consts: int, carries: int) -> list[Any]:
@@ -235,7 +234,7 @@ def _without_invariants(
     if body.effects:  # They happen at each step, whatever they depend on.
         return Jaxpr((), body.invars[:consts], body.invars[:consts]), body, (True,) * len(residuals)
     varying = tuple(position >= consts for position in range(len(body.invars)))
-    split = split_jaxpr(body, varying, (True,) * results + (False,) * len(residuals))
+    split = split_jaxpr(body, varying, (True,) * results + (False,) * len(residuals), HoistingTrace)
     varies = split.unknown_results[results:]
     invariants = split.known.outvars[: varies.count(False)]
     before = split.known.replace(
