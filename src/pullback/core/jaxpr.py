@@ -174,12 +174,25 @@ def per_jaxpr(function: FunctionT) -> FunctionT:
     return cast(FunctionT, remembering)
 
 
+@per_jaxpr
+def _last_uses(jaxpr: Jaxpr) -> dict[JaxprEqn, set[Var]]:
+    """Return, for each equation, the variables that nothing reads after it."""
+    needed = {atom for atom in jaxpr.outvars if isinstance(atom, Var)}
+    found = {}
+    for eqn in reversed(jaxpr.eqns):
+        found[eqn] = {atom for atom in (*eqn.invars, *eqn.outvars) if isinstance(atom, Var)} - needed
+        needed |= found[eqn]
+    return found
+
+
 def eval_jaxpr(
     jaxpr: Jaxpr, consts: Sequence[Any], *args: Any, propagate_source_info: bool = True
 ) -> list[Any]:
     """Apply each equation under the current trace, and return the program's results."""
     values: dict[Var, Any] = dict(zip(jaxpr.all_invars, map(as_array, (*consts, *args)), strict=True))
     outer_source, trace = ambient.source, ambient.trace
+    # Under a trace that records, values hold no memory that would be worth the search for their last uses.
+    last_uses = {} if hasattr(trace, "eqns") else _last_uses(jaxpr)
     try:
         for eqn in jaxpr.eqns:
             if propagate_source_info:
@@ -191,6 +204,8 @@ def eval_jaxpr(
                 values.update(zip(eqn.outvars, results, strict=True))
             else:
                 values[eqn.outvars[0]] = results
+            for var in last_uses.get(eqn, ()):
+                del values[var]
     finally:
         ambient.source = outer_source
     return [atom.array if isinstance(atom, Literal) else values[atom] for atom in jaxpr.outvars]

@@ -176,11 +176,12 @@ def vmap(
     out_axes: Any = 0,
     axis_name: Hashable | None = None,
     axis_size: int | None = None,
+    spmd_axis_name: Hashable | None = None,
 ) -> Any:
     """Return the function that applies `fun` to each member of a batch, in whole-array operations.
 
     `in_axes` and `out_axes` say where the batch lies in each argument and result, or None if it is absent.
-    Keyword arguments are batched along axis 0.
+    Keyword arguments are batched along axis 0. `spmd_axis_name` says which devices hold the batch; there is one.
     """
     check_callable("vmap", fun)
     in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
@@ -211,7 +212,9 @@ def vmap(
         axis = BatchAxis(NO_AXIS_NAME if axis_name is None else axis_name, size, TraceTag())
         outs, found = batch_flat(flat, axis, leaves, dims)
         [out_tree] = out_trees
-        for at, (dim, wanted) in enumerate(zip(found, _axes_of_leaves("out_axes", out_axes, out_tree))):
+        is_tuple = type(out_axes) is list and (out_tree.node_data() or [None])[0] is tuple
+        out_dims = _axes_of_leaves("out_axes", tuple(out_axes) if is_tuple else out_axes, out_tree)
+        for at, (dim, wanted) in enumerate(zip(found, out_dims)):
             if wanted is not None:
                 out = as_array(outs[at])
                 outs[at] = batch_at(out, dim, size, canonical_axis(wanted, out.ndim + (dim is None)))

@@ -161,6 +161,11 @@ def _call_back(
     leaves, in_tree = tree_flatten((args, kwargs))
     arrays = as_arrays(leaves, lambda position: f"{primitive.name}: leaf {position} of the arguments")
     shapes, out_tree = tree_flatten(result_shape_dtypes)
+    if not all(hasattr(shape, "shape") and hasattr(shape, "dtype") for shape in shapes):
+        raise ValueError(
+            f"{primitive.name}: each leaf of result_shape_dtypes needs a shape and a dtype, but it is "
+            f"{result_shape_dtypes!r}. Describe each result by a jax.ShapeDtypeStruct, or by an array like it."
+        )
     avals = tuple([ShapedArray(shape.shape, shape.dtype) for shape in shapes])
     if any(dtypes.narrow(aval.dtype) is not aval.dtype for aval in avals):
         raise ValueError(

@@ -16,7 +16,7 @@ from pullback.runtime.executable import executable_of
 from pullback.transforms.batching import NO_AXIS_NAME, Dims, batch_jaxpr
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
 from pullback.transforms.guards import guarded_jaxpr, needs_guard
-from pullback.transforms.partial_eval import PartialEvalTrace, split_jaxpr
+from pullback.transforms.partial_eval import PartialEvalTrace
 from pullback.transforms.transposition import linear_flags, spread_cotangents, transpose_jaxpr
 
 Params = dict[str, Any]
@@ -77,7 +77,7 @@ class Call(HigherOrder):
 
     def partial_eval(self, trace: PartialEvalTrace, args: Sequence[Any], params: Params) -> list[Any]:
         unknown = tuple(map(trace.is_unknown, args))
-        split = split_jaxpr(params["jaxpr"], unknown, False)
+        split = trace.split(params["jaxpr"], unknown, False)
         known_args, unknown_args = partition(unknown, args)
         known = self.bind(*known_args, **params | {"jaxpr": split.known})
         operands = split.residuals(known_args, known) + unknown_args

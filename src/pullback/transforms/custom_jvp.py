@@ -14,8 +14,9 @@ from pullback.core.staging import StagingTrace, hoist_tracers, stage
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array, to_user, typeof
 from pullback.core.zeros import SymbolicZero, Zero
+from pullback.primitives.elementwise import convert
 from pullback.primitives.slicing import slice_in_dim
-from pullback.primitives.structure import batch_at, instantiate_zeros, squeeze
+from pullback.primitives.structure import batch_at, instantiate_zeros, reduce_sum, squeeze
 from pullback.transforms.arguments import (
     FlatFunction,
     Function,
@@ -48,15 +49,15 @@ class CustomJVPCall(CustomCall):
         # Whichever of the two functions runs first settles where the results are batched.
         settled: list[Dims] = []
 
-        def placed(values: Sequence[Any], found: Dims) -> list[Any]:
+        def placed(values: Sequence[Any], found: Dims, is_tangent: bool = False) -> list[Any]:
             results = []
             for value, dim, wanted in zip(values, found, settled[0], strict=True):
                 if type(value) is Zero:
                     value = Zero(unmapped_aval(axis.size, wanted, value.aval))
                 elif wanted is not None:
                     value = batch_at(value, dim, axis.size, wanted)
-                elif dim is not None:  # The members share this result, and so they share its tangent.
-                    value = squeeze(slice_in_dim(value, 0, 1, dim), [dim])
+                elif dim is not None:
+                    value = _shared(value, dim, is_tangent)
                 results.append(value)
             return results
 
@@ -74,7 +75,16 @@ class CustomJVPCall(CustomCall):
             results, found = batch_flat(subfuns[1], axis, members, given)
             half = len(results) // 2
             settled.append(tuple(other if dim is None else dim for dim, other in zip(found, found[half:])))
-            return placed(results[:half], found[:half]) + placed(results[half:], found[half:])
+            # The tangents of a custom VJP are batched whatever they depend on, so they prove nothing.
+            if self is custom_jvp_call_p and any(
+                recorded is None and dim is None and tangent_dim is not None
+                for recorded, dim, tangent_dim in zip(settled[0], found, found[half:])
+            ):
+                raise ValueError(
+                    "vmap: a custom_jvp function inside jit or a loop has a result that the whole batch shares, but "
+                    "its rule gives each member another tangent. Give all its arguments a batch axis."
+                )
+            return placed(results[:half], found[:half]) + placed(results[half:], found[half:], True)
 
         return self.bind(*xs, subfuns=(Subfunction(function), Subfunction(rule)), **params), settled[0]
 
@@ -90,6 +100,11 @@ class CustomJVPCall(CustomCall):
             def differentiated(*inputs: Array) -> list[Array]:
                 primals, tangents = cut(inputs, len(avals))
                 outs, douts = cut(rule(*primals, *with_zeros(nonzero, tangents, avals)), len(jaxpr.outvars))
+                if not all(out.aval.matches(aval) for out, aval in zip(outs, jaxpr.out_avals, strict=True)):
+                    raise TypeError(
+                        f"A custom derivative rule must produce results of the types that its function does, "
+                        f"{jaxpr.out_avals}, but they are {[out.aval for out in outs]}. Convert or reshape them."
+                    )
                 flags.extend(nonzero_flags(douts))
                 return outs + nonzeros(douts)
 
@@ -124,6 +139,14 @@ class CustomJVPCall(CustomCall):
 
         subfuns = Subfunction(jaxpr_as_fun(params["call_jaxpr"])), Subfunction(rule)
         return {"subfuns": subfuns, "symbolic_zeros": params["symbolic_zeros"]}
+
+
+def _shared(batch: Array, dim: int, is_tangent: bool) -> Array:
+    """Return the one value that all members have. A tangent is their mean, so that each gets its cotangent."""
+    size = batch.shape[dim]
+    if is_tangent or not size:
+        return convert(reduce_sum(batch, [dim]) / max(size, 1), batch.dtype)
+    return squeeze(slice_in_dim(batch, 0, 1, dim), [dim])
 
 
 custom_jvp_call_p = builtin(CustomJVPCall("custom_jvp_call"))

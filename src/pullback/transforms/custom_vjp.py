@@ -9,27 +9,42 @@ from functools import partial
 from itertools import compress
 from typing import Any, NoReturn
 
+import numpy as np
+from numpy.typing import NDArray
+
+from pullback.compiler.builder import Builder
+from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
-from pullback.core.lists import Flags, cut
+from pullback.core.lists import Flags, cut, interleave, partition
 from pullback.core.primitive import BatchAxis, Primitive, builtin
 from pullback.core.pytree import Partial, PyTreeDef, broadcast_prefix, tree_flatten, tree_map
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array, typeof
 from pullback.core.zeros import SymbolicZero, Zero
 from pullback.primitives.elementwise import convert
-from pullback.primitives.structure import batch_at, reduce_sum
+from pullback.primitives.structure import batch_at, full, reduce_sum
 from pullback.transforms.arguments import FlatFunction, Function, flatten_arrays, leaf_paths, like, name_of
 from pullback.transforms.batching import Dims, batch_flat, mapped_aval, unmapped_aval
+from pullback.transforms.calls import Params
+from pullback.transforms.checkpointing import checkpoint
 from pullback.transforms.closures import closure_convert_flat
 from pullback.transforms.custom_calls import CustomFunction, Subfunction, positional_arguments
 from pullback.transforms.custom_jvp import CustomJVPCall, as_rule_sees
 from pullback.transforms.forward import nonzero_flags, nonzeros, with_zeros
+from pullback.transforms.guards import run_guarded
 
 custom_vjp_call_p = builtin(CustomJVPCall("custom_vjp_call"))
+_NO_FORWARD_MODE = (
+    "can't apply forward-mode autodiff (jvp) to a custom_vjp function. "
+    "Use reverse mode (grad, vjp, jacrev), or give the function a custom_jvp instead."
+)
 
 
 class CustomLinear(Primitive):
-    """Takes residuals and then tangents. `bwd(residuals, cotangents)` gives the tangents' cotangents."""
+    """Takes residuals and then tangents. `bwd(residuals, cotangents)` gives the tangents' cotangents.
+
+    It can be evaluated only at zero. Reverse mode does that where an earlier rule wrote its tangent as zeros.
+    """
 
     multiple_results = True
 
@@ -38,13 +53,26 @@ class CustomLinear(Primitive):
     ) -> list[ShapedArray]:
         return list(out_avals)
 
-    def impl(self, *args: Any, **params: Any) -> NoReturn:
-        raise TypeError(
-            "can't apply forward-mode autodiff (jvp) to a custom_vjp function. "
-            "Use reverse mode (grad, vjp, jacrev), or give the function a custom_jvp instead."
-        )
+    def impl(
+        self, *args: Array, num_res: int, out_avals: Sequence[ShapedArray], **params: Any
+    ) -> list[Array]:
+        _require_zeros([x._contents for x in args[num_res:]])
+        return [full(aval, 0) for aval in out_avals]
 
-    expand = jvp = impl
+    def lower(
+        self, k: Builder, out: Sequence[ShapedArray], *operands: Tensor, num_res: int, **params: Any
+    ) -> list[Tensor]:
+        k.call_host(lambda tangents, _: _require_zeros(tangents), operands[num_res:], [], effectful=True)
+        return [k.full(aval.shape, 0, aval.dtype) for aval in out]
+
+    def jvp(self, *args: Any, **params: Any) -> NoReturn:
+        raise TypeError(_NO_FORWARD_MODE)
+
+    def guarded(self, taken: Array, args: Sequence[Any], params: Params) -> Any:
+        def bwd(residuals: Sequence[Array], cotangents: Sequence[Any]) -> Any:
+            return run_guarded(residuals[0], params["bwd"], residuals[1:], cotangents)
+
+        return [taken, *args], params | {"num_res": params["num_res"] + 1, "bwd": bwd}
 
     def transpose(
         self, cotangents: Sequence[Any], *args: Any, num_res: int, bwd: Function, **params: Any
@@ -64,6 +92,12 @@ class CustomLinear(Primitive):
 
         avals = tuple([unmapped_aval(axis.size, 0, aval) for aval in out_avals])
         return self.bind(*xs, num_res=num_res, bwd=batched, out_avals=avals), [0] * len(avals)
+
+
+def _require_zeros(tangents: Sequence[NDArray[Any]]) -> None:
+    # A NaN is a zero tangent that has met an infinite slope.
+    if any(np.any((tangent != 0) & (tangent == tangent)) for tangent in tangents):
+        raise TypeError(_NO_FORWARD_MODE)
 
 
 def _for_operand(size: int, cotangent: Any, dim: int | None, wanted: int | None) -> Any:
@@ -129,14 +163,20 @@ def _rule(flat: FlatFunction, fwd: Function, bwd: Function, symbolic_zeros: bool
             f"but it has {out_tree}."
         )
     flat.out_tree = out_tree
-    residuals, residual_tree = flatten_arrays(pair[1], f"{what} returned residuals that at ")
+    saved, residual_tree = tree_flatten(pair[1])
+    arrays = flatten_arrays(pair[1], f"{what} returned residuals that at ")[0]
+    # Python's scalars reach the backward rule as they are, so that it can branch on them.
+    is_array = [type(leaf) not in dtypes.PYTHON_SCALARS for leaf in saved]
+    scalars, residuals = partition(is_array, saved)[0], list(compress(arrays, is_array))
     in_avals, out_avals = [x.aval for x in primals], [out.aval for out in outs]
     inexact = [aval.dtype in dtypes.INEXACT for aval in out_avals]
     in_tree, name = flat.in_tree, flat.name
 
     def flat_bwd(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
         seen = [as_rule_sees(each, symbolic_zeros) for each in with_zeros(inexact, cotangents, out_avals)]
-        results = bwd(residual_tree.unflatten(residuals), out_tree.unflatten(seen))
+        results = bwd(
+            residual_tree.unflatten(interleave(is_array, scalars, residuals)), out_tree.unflatten(seen)
+        )
         return _checked_cotangents(name, results, in_tree, in_avals, nonzero)
 
     params = {"num_res": len(residuals), "bwd": flat_bwd, "out_avals": tuple(compress(out_avals, inexact))}
@@ -177,8 +217,22 @@ def _checked_cotangents(
     return cotangents
 
 
-def custom_gradient(fun: Function) -> Callable[..., Any]:
-    """Like `custom_vjp`, for a function that returns its result and a closure from cotangent to cotangents."""
+def custom_gradient(
+    fun: Function | None = None, *, remat: bool = False, with_accums: Any = None
+) -> Callable[..., Any]:
+    """Like `custom_vjp`, for a function that returns its result and a closure from cotangent to cotangents.
+
+    With `remat`, the backward pass runs the function again instead of storing what the closure refers to.
+    """
+    if with_accums is not None:
+        raise NotImplementedError(
+            f"custom_gradient: with_accums={with_accums!r} is not supported, since pullback has no mutable "
+            "references to add gradients into. Leave it out, and return the cotangents."
+        )
+    if fun is None:
+        return partial(custom_gradient, remat=remat)
+    if remat:
+        return checkpoint(custom_gradient(fun))  # type: ignore[no-any-return]
     wrapped = custom_vjp(lambda *args: fun(*args)[0])
 
     def forward(*args: Any) -> Any:

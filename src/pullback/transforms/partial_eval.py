@@ -31,15 +31,31 @@ class PartialEvalTrace(StagingTrace):
             return self.parent_trace.call(primitive.partial_eval, self, args, params)
         return self.record(primitive, args, params)
 
+    def split(self, jaxpr: Jaxpr, unknown: Flags, instantiate: bool | Flags) -> "Split":
+        """Return the halves that a trace of this kind makes of a program that a primitive contains."""
+        return split_jaxpr(jaxpr, unknown, instantiate, type(self))
+
+
+class HoistingTrace(PartialEvalTrace):
+    """For an unknown half that is not linear and may be transformed again, so that it needs its custom rules."""
+
+    def process_primitive(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
+        if primitive.name in ("jit", "scan", "cond") or not any(map(self.is_unknown, args)):
+            return super().process_primitive(primitive, args, params)
+        return StagingTrace.process_primitive(self, primitive, args, params)
+
 
 def partial_eval(
-    function: Callable[..., Sequence[Any]], args: Sequence[Any], instantiate: bool | Sequence[bool] = False
+    function: Callable[..., Sequence[Any]],
+    args: Sequence[Any],
+    instantiate: bool | Sequence[bool] = False,
+    kind: type[PartialEvalTrace] = PartialEvalTrace,
 ) -> tuple[list[Any], Flags, Jaxpr]:
     """Return the known results, which results are unknown, and the program that computes those.
 
     An unknown argument is given by its type. Results marked in `instantiate` count as unknown.
     """
-    trace = PartialEvalTrace(ambient.trace)
+    trace = kind(ambient.trace)
     with trace:
         inputs = [trace.new_argument(arg) if type(arg) is ShapedArray else arg for arg in args]
         results = list(map(as_array, function(*inputs)))
@@ -66,14 +82,16 @@ class Split(NamedTuple):
 
 
 @per_jaxpr
-def split_jaxpr(jaxpr: Jaxpr, unknown: Flags, instantiate: bool | Flags) -> Split:
+def split_jaxpr(
+    jaxpr: Jaxpr, unknown: Flags, instantiate: bool | Flags, kind: type[PartialEvalTrace] = PartialEvalTrace
+) -> Split:
     """Return the halves of a program of which the flagged arguments are unknown."""
     known_avals, unknown_avals = partition(unknown, jaxpr.in_avals)
     rest: list[Any] = []
 
     def known_half(*known_args: Array) -> list[Array]:
         args = interleave(unknown, list[Any](known_args), unknown_avals)
-        results, unknown_results, staged = partial_eval(jaxpr_as_fun(jaxpr), args, instantiate)
+        results, unknown_results, staged = partial_eval(jaxpr_as_fun(jaxpr), args, instantiate, kind)
         staged, residuals = hoist_tracers(dce_jaxpr(staged, True, instantiate=True)[0])
         places = {id(value): place for place, value in reversed(list(enumerate([*known_args, *results])))}
         for residual in residuals:

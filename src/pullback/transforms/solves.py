@@ -17,12 +17,13 @@ from pullback.core.zeros import Zero, is_undefined_primal
 from pullback.primitives.structure import all_batched_in_front, instantiate_zeros
 from pullback.transforms.arguments import FlatFunction, Function, flatten_arrays
 from pullback.transforms.batching import Dims, batch_jaxpr
-from pullback.transforms.calls import HigherOrder
+from pullback.transforms.calls import HigherOrder, Params
 from pullback.transforms.closures import hoist_together
 from pullback.transforms.custom_calls import Subfunction
 from pullback.transforms.custom_jvp import custom_jvp_call_p
 from pullback.transforms.derivatives import linear_transpose, linearize
 from pullback.transforms.forward import jvp_flat, nonzero_flags
+from pullback.transforms.guards import guarded_jaxpr, needs_guard
 
 Programs = tuple[Jaxpr, ...]
 
@@ -75,6 +76,12 @@ class LinearCall(HigherOrder):
             *[None] * num_consts,
             *self.bind(*consts, *given, jaxprs=swapped, num_consts=num_consts)[: len(xs)],
         ]
+
+    def guarded(self, taken: Array, args: Sequence[Any], params: Params) -> Any:
+        if not any(map(needs_guard, params["jaxprs"])):
+            return args, params
+        jaxprs = tuple(map(guarded_jaxpr, params["jaxprs"]))
+        return [taken, *args], {"jaxprs": jaxprs, "num_consts": params["num_consts"] + 1}
 
     def batch_programs(
         self, axis: BatchAxis, xs: Sequence[Array], dims: Dims, *, jaxprs: Programs, num_consts: int

@@ -15,6 +15,13 @@ from pullback.core.zeros import UndefinedPrimal, Zero
 from pullback.primitives.arithmetic import add_any_p
 from pullback.transforms.forward import nonzeros, wanted_or_nonzero, with_zeros
 
+# These are linear in one operand at a time.
+_PRODUCTS = frozenset({"mul", "div", "dot_general", "conv_general_dilated"})
+
+
+def _is_linear(atom: Atom, known: dict[Var, Any]) -> bool:
+    return not isinstance(atom, Literal) and atom not in known
+
 
 def backward_pass(
     jaxpr: Jaxpr, consts: Sequence[Any], args: Sequence[Any], cotangents: Sequence[Any]
@@ -59,6 +66,13 @@ def backward_pass(
                 raise primitive.missing(
                     "Transpose rule (for reverse-mode differentiation)", "ad.primitive_transposes"
                 )
+            if primitive.name in _PRODUCTS and _is_linear(eqn.invars[1], known):
+                if primitive.name == "div" or _is_linear(eqn.invars[0], known):
+                    raise TypeError(
+                        f"The function to transpose is not linear: {primitive.name} at {eqn.source_info} takes the "
+                        "product of two linear values, or divides by one. A custom JVP rule must be linear in its "
+                        "tangents; for a function that is not linear, use jax.vjp."
+                    )
             incoming = list(map(total, eqn.outvars)) if primitive.multiple_results else total(eqn.outvars[0])
             outgoing = primitive.transpose(incoming, *map(operand, eqn.invars), **eqn.params)
             if outgoing is not Zero:

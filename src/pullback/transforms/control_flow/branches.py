@@ -33,7 +33,7 @@ from pullback.transforms.closures import among, hoist_together
 from pullback.transforms.control_flow.loops import arguments_tree
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
 from pullback.transforms.guards import guarded_jaxpr, needs_guard, run_guarded
-from pullback.transforms.partial_eval import PartialEvalTrace, split_jaxpr
+from pullback.transforms.partial_eval import PartialEvalTrace
 from pullback.transforms.transposition import linear_flags, spread_cotangents, transpose_jaxpr
 
 Branches = tuple[Jaxpr, ...]
@@ -83,9 +83,9 @@ class Cond(HigherOrder):
             return trace.record(self, args, params)
         unknown = tuple(map(trace.is_unknown, operands))
         unknown_results = any_of(
-            *[split_jaxpr(branch, unknown, False).unknown_results for branch in branches]
+            *[trace.split(branch, unknown, False).unknown_results for branch in branches]
         )
-        splits = [split_jaxpr(branch, unknown, unknown_results) for branch in branches]
+        splits = [trace.split(branch, unknown, unknown_results) for branch in branches]
         known_args, unknown_args = partition(unknown, operands)
         count = unknown_results.count(False)
         # Only one branch runs, so the branches share the results in which they hand on residuals.
@@ -210,7 +210,13 @@ def _operands(name: str, operands: Sequence[Any], operand: Any) -> Sequence[Any]
 
 
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _ABSENT) -> Any:
-    """Return `true_fun(*operands)` if the scalar `pred` is true, and `false_fun(*operands)` if not."""
+    """Return `true_fun(*operands)` if the scalar `pred` is true, and `false_fun(*operands)` if not.
+
+    The older `cond(pred, true_operand, true_fun, false_operand, false_fun)` works too.
+    """
+    if len(operands) == 2 and callable(false_fun) and callable(operands[1]) and not callable(true_fun):
+        if_true, if_false = false_fun, operands[1]
+        return cond(pred, lambda x, _: if_true(x), lambda _, x: if_false(x), true_fun, operands[0])
     if (
         not is_array_like(pred)
         or (pred := as_array(pred)).shape

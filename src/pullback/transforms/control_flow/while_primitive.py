@@ -160,10 +160,20 @@ def _first_results(jaxpr: Jaxpr, count: int) -> Jaxpr:
     return dce_jaxpr(jaxpr, [position < count for position in range(len(jaxpr.outvars))], instantiate=True)[0]
 
 
-def _without_effects(jaxpr: Jaxpr) -> Jaxpr:
-    if not jaxpr.effects:
-        return jaxpr
-    return jaxpr.replace(eqns=[eqn for eqn in jaxpr.eqns if eqn.outvars or not eqn.effects])
+def _without_effects(param: Any) -> Any:
+    """Return a program, or any param that may hold some, without the equations that are only there for an effect."""
+    if type(param) is tuple:
+        return tuple(map(_without_effects, param))
+    if not isinstance(param, Jaxpr) or not param.effects:
+        return param
+    eqns = []
+    for eqn in param.eqns:
+        if not eqn.effects:
+            eqns.append(eqn)
+        elif eqn.outvars:
+            params = {name: _without_effects(value) for name, value in eqn.params.items()}
+            eqns.append(eqn.replace(params=params, effects=eqn.primitive.effects(params)))
+    return param.replace(eqns=eqns)
 
 
 @per_jaxpr
