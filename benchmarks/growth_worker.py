@@ -54,7 +54,7 @@ PROGRAMS = {
     "layers": _layers,
     "elementwise": lambda n: (lambda x: jnp.exp(jnp.sin(x)) * x, _data(n)),
     "softmax": lambda n: (jax.nn.softmax, _data(n // 500, 500)),
-    "matmul": lambda n: (lambda x: x @ x[:200], _data(n // 200, 200)),
+    "matmul": lambda n: (lambda pair: pair[0] @ pair[1], (_data(n // 200, 200), _data(200, 200))),
     "sort": lambda n: (jnp.sort, _data(n)),
     "scan": lambda n: (_recurrence, _data(n, 16)),
     "scan_grad": lambda n: (jax.grad(_recurrence), _data(n, 16)),
