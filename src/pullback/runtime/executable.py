@@ -26,8 +26,9 @@ from pullback.runtime.lowering import Lowering
 
 _copying = threading.RLock()
 
-# A child must not inherit these locks from a thread that it does not have.
-for _lock in (expression.lock, _copying):
+# A child must not inherit these locks from a thread that it does not have. Handlers run last first, which
+# takes them in the order that a compilation does.
+for _lock in (_copying, expression.lock):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 

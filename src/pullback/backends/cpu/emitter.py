@@ -50,6 +50,8 @@ _LONGEST_REPEATED = 24
 _WIDEST_MARGIN = 1 << 20
 # Work between two looks for Ctrl-C: some tens of milliseconds.
 _WORK_BETWEEN_POLLS = 1 << 27
+# A nest's vectors and tiles get through about this much more work in that time.
+_NEST_SPEEDUP = 16
 
 
 class Module:
@@ -418,6 +420,10 @@ class _Function(Accessor):
             first = loop.variable if lanes == 1 else variable(f"{loop.variable.attribute}_first", loop.steps)
             self.remember(first, Value(counter, INT64, 1, self.here()))
             self._body(loop, first, always_masked)
+            if loop.work > _WORK_BETWEEN_POLLS * _NEST_SPEEDUP:
+                self.here()
+                work = loop.work // loop.steps * lanes // _NEST_SPEEDUP
+                self._poll(self.let(f"udiv i64 {counter}, {lanes}"), work)
         if whole is not steps and not always_masked:
             with unless_empty(limit, total):
                 self._body(loop, whole, True)
@@ -447,7 +453,10 @@ class _Function(Accessor):
             self.pointer(loop.flag.storage),
             self.in_prologue("alloca i64"),
         )
-        self.do(f"store i64 0, ptr {counter}")
+        # Many short runs must add up to a poll, so the count carries on from one to the next. A function that
+        # is called again and again cannot keep it, and starts at an arbitrary count instead.
+        start = "0" if self.caller is None else self.in_prologue("call i64 @llvm.readcyclecounter()")
+        self.prologue.append(f"  store i64 {start}, ptr {counter}")
         self.do(f"br label %{name}")
         self.label(name)
         with self.when(self.let(f"icmp ne i8 {self.let(f'load i8, ptr {flag}')}, 0")):

@@ -4,7 +4,7 @@ import ctypes
 import importlib
 import os
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -12,10 +12,26 @@ from pullback.backends.cache import keep, key_of, look_up
 from pullback.compiler.builder import Machine
 from pullback.compiler.printing import show
 
+# llvmlite's own lock, once it has loaded. Any thread may hold it, since dropping a function frees its code.
+_llvm_locks: list[Any] = []
+
+
+def _around_fork(method: str) -> Callable[[], object]:
+    return lambda: [getattr(lock, method)() for lock in _llvm_locks]
+
+
+# Handlers run last first, so a fork waits for any compilation to end before it takes this lock.
+os.register_at_fork(
+    before=_around_fork("acquire"),
+    after_in_parent=_around_fork("release"),
+    after_in_child=_around_fork("release"),
+)
+
 
 @cache
 def _llvm() -> Any:
     llvm = importlib.import_module("llvmlite.binding")
+    _llvm_locks[:] = [llvm.ffi.lib._lock._lock]
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm
