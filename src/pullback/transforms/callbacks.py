@@ -164,7 +164,7 @@ def _call_back(
     if not all(hasattr(shape, "shape") and hasattr(shape, "dtype") for shape in shapes):
         raise ValueError(
             f"{primitive.name}: each leaf of result_shape_dtypes needs a shape and a dtype, but it is "
-            f"{result_shape_dtypes!r}. Describe each result by a jax.ShapeDtypeStruct, or by an array like it."
+            f"{result_shape_dtypes!r}. Describe each result by a jax.ShapeDtypeStruct or an array."
         )
     avals = tuple([ShapedArray(shape.shape, shape.dtype) for shape in shapes])
     if any(dtypes.narrow(aval.dtype) is not aval.dtype for aval in avals):

@@ -81,8 +81,9 @@ class CustomJVPCall(CustomCall):
                 for recorded, dim, tangent_dim in zip(settled[0], found, found[half:])
             ):
                 raise ValueError(
-                    "vmap: a custom_jvp function inside jit or a loop has a result that the whole batch shares, but "
-                    "its rule gives each member another tangent. Give all its arguments a batch axis."
+                    "vmap: a custom_jvp function inside jit or a loop has a result that the whole batch "
+                    "shares, but its rule gives each member another tangent. "
+                    "Give all its arguments a batch axis."
                 )
             return placed(results[:half], found[:half]) + placed(results[half:], found[half:], True)
 
@@ -102,8 +103,9 @@ class CustomJVPCall(CustomCall):
                 outs, douts = cut(rule(*primals, *with_zeros(nonzero, tangents, avals)), len(jaxpr.outvars))
                 if not all(out.aval.matches(aval) for out, aval in zip(outs, jaxpr.out_avals, strict=True)):
                     raise TypeError(
-                        f"A custom derivative rule must produce results of the types that its function does, "
-                        f"{jaxpr.out_avals}, but they are {[out.aval for out in outs]}. Convert or reshape them."
+                        "A custom derivative rule must produce results of the types that its function does, "
+                        f"{list(map(str, jaxpr.out_avals))}, but they are {[str(x.aval) for x in outs]}. "
+                        "Convert or reshape them."
                     )
                 flags.extend(nonzero_flags(douts))
                 return outs + nonzeros(douts)

@@ -37,7 +37,7 @@ class PartialEvalTrace(StagingTrace):
 
 
 class HoistingTrace(PartialEvalTrace):
-    """For an unknown half that is not linear and may be transformed again, so that it needs its custom rules."""
+    """For an unknown half that is not linear and may be transformed again, which needs its custom rules."""
 
     def process_primitive(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         if primitive.name in ("jit", "scan", "cond") or not any(map(self.is_unknown, args)):

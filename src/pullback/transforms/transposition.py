@@ -69,9 +69,9 @@ def backward_pass(
             if primitive.name in _PRODUCTS and _is_linear(eqn.invars[1], known):
                 if primitive.name == "div" or _is_linear(eqn.invars[0], known):
                     raise TypeError(
-                        f"The function to transpose is not linear: {primitive.name} at {eqn.source_info} takes the "
-                        "product of two linear values, or divides by one. A custom JVP rule must be linear in its "
-                        "tangents; for a function that is not linear, use jax.vjp."
+                        f"The function to transpose is not linear: {primitive.name} at {eqn.source_info} "
+                        "multiplies two linear values, or divides by one. A custom JVP rule must be linear "
+                        "in its tangents; for a function that is not linear, use jax.vjp."
                     )
             incoming = list(map(total, eqn.outvars)) if primitive.multiple_results else total(eqn.outvars[0])
             outgoing = primitive.transpose(incoming, *map(operand, eqn.invars), **eqn.params)

@@ -161,7 +161,7 @@ def _first_results(jaxpr: Jaxpr, count: int) -> Jaxpr:
 
 
 def _without_effects(param: Any) -> Any:
-    """Return a program, or any param that may hold some, without the equations that are only there for an effect."""
+    """Return a program, or a param that may hold some, without the equations that have only effects."""
     if type(param) is tuple:
         return tuple(map(_without_effects, param))
     if not isinstance(param, Jaxpr) or not param.effects:
