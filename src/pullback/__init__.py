@@ -13,6 +13,8 @@ from pullback import (
     numpy,
     ops,
     random,
+    sharding,
+    stages,
     tree,
     tree_util,
 )
@@ -30,8 +32,13 @@ from pullback.core.devices import (
     process_index,
 )
 from pullback.core.dtypes import float0
+from pullback.core.meshes import get_abstract_mesh, get_mesh, make_mesh, set_mesh, use_abstract_mesh
+from pullback.core.shardings import NamedSharding, Shard
+from pullback.core.shardings import PartitionSpec as P
 from pullback.core.types import ShapeDtypeStruct
 from pullback.core.values import Array, typeof
+from pullback.parallel.pmap import pmap
+from pullback.parallel.shard_map import shard_map
 from pullback.transforms.batching import vmap
 from pullback.transforms.callbacks import pure_callback
 from pullback.transforms.checkpointing import checkpoint, checkpoint_policies
@@ -50,15 +57,24 @@ from pullback.transforms.derivatives import (
     vjp,
 )
 from pullback.transforms.jit import clear_caches, eval_shape, jit, make_jaxpr
-from pullback.transforms.placement import block_until_ready, device_get, device_put, effects_barrier
-from pullback.transforms.scopes import disable_jit, ensure_compile_time_eval, named_call, named_scope
+from pullback.transforms.placement import block_until_ready, device_get, device_put, effects_barrier, reshard
+from pullback.transforms.scopes import (
+    checking_leaks,
+    disable_jit,
+    ensure_compile_time_eval,
+    named_call,
+    named_scope,
+)
 
 __version__ = "0.1.0"
 
 jacobian, remat = jacrev, checkpoint
+check_tracer_leaks = _Option("check_tracer_leaks")
 default_device = _Option("default_device")
 default_matmul_precision = _Option("default_matmul_precision")
 enable_checks = _Option("enable_checks")
+enable_custom_prng = _Option("enable_custom_prng")
 enable_x64 = _Option("enable_x64")
+log_compiles = _Option("log_compiles")
 numpy_dtype_promotion = _Option("numpy_dtype_promotion")
 numpy_rank_promotion = _Option("numpy_rank_promotion")

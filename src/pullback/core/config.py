@@ -1,12 +1,13 @@
 """Settings, each with a process-wide value that a `with` block can override for one thread."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from pullback.core.devices import CPU
+from pullback.core.devices import CPU, require_one_device
 
 
 class Settings(threading.local):
@@ -20,18 +21,26 @@ class Settings(threading.local):
     default_device: Any = None
     default_prng_impl: str = "threefry2x32"
     threefry_partitionable: bool = True
+    enable_custom_prng: bool = False
     check_tracer_leaks: bool = False
     enable_checks: bool = False
+    log_compiles: bool = False
+    num_cpu_devices: int = -1
+    # Changes nothing: it trades XLA's speed for its compile time.
+    disable_most_optimizations: bool = False
     platforms: str | None = None
     platform_name: str = ""
     traceback_filtering: str = "auto"
+    # The meshes of `set_mesh` and of `with mesh:`. They are no options of `config`.
+    mesh: Any = None
+    resource_mesh: Any = None
     # Stands for the values of all settings that change what a function traces to.
     trace_key: object = None
 
 
 settings = Settings()
 
-_NAMES = [name for name in Settings.__annotations__ if name != "trace_key"]
+_NAMES = [name for name in Settings.__annotations__ if name not in ("mesh", "resource_mesh", "trace_key")]
 _CHOICES: dict[str, tuple[object, ...]] = {
     "numpy_dtype_promotion": ("standard", "strict"),
     "numpy_rank_promotion": ("allow", "warn", "raise"),
@@ -46,7 +55,10 @@ _AFFECT_TRACING = (
     "numpy_dtype_promotion",
     "numpy_rank_promotion",
     "threefry_partitionable",
+    "enable_custom_prng",
     "check_tracer_leaks",
+    "mesh",
+    "resource_mesh",
 )
 _trace_keys: dict[tuple[object, ...], object] = {}
 
@@ -65,7 +77,16 @@ def _refresh_trace_keys() -> None:
 def _checked(name: str, value: Any) -> Any:
     if name in _CHOICES and value not in _CHOICES[name]:
         raise ValueError(f"config: jax_{name} cannot be {value!r}. Choose one of {_CHOICES[name]}.")
+    if name == "num_cpu_devices":
+        require_one_device("config: jax_num_cpu_devices", value := int(value))
     return bool(value) if isinstance(getattr(Settings, name), bool) else value
+
+
+def set_for_thread(name: str, value: Any) -> Any:
+    """Give a setting another value in this thread, and return the one that it had."""
+    before, vars(settings)[name] = getattr(settings, name), value
+    _refresh_trace_keys()
+    return before
 
 
 @contextmanager
@@ -112,6 +133,16 @@ class Config:
 
     __getattr__ = read
 
+    def parse_flags_with_absl(self) -> None:
+        """Set the options that the command line gives as `--jax_NAME=VALUE`, and take those words out of it."""
+        for word in sys.argv[1:]:
+            name, has_value, text = word.removeprefix("--").partition("=")
+            if word.startswith("--jax_") and name in self.values:
+                _update_from_text(name[4:], text if has_value else "true")
+                sys.argv.remove(word)
+
+    config_with_absl = parse_flags_with_absl
+
     @property
     def values(self) -> dict[str, Any]:
         return {f"jax_{name}": getattr(settings, name) for name in _NAMES}
@@ -131,11 +162,15 @@ class Config:
 config = Config()
 
 
+def _update_from_text(name: str, text: str) -> None:
+    is_flag = isinstance(getattr(Settings, name), bool)
+    config.update(f"jax_{name}", text.lower() in ("1", "true", "yes", "on") if is_flag else text)
+
+
 def _read_environment() -> None:
     for name in _NAMES:
         if (text := os.environ.get(f"JAX_{name.upper()}")) is not None:
-            is_flag = isinstance(getattr(Settings, name), bool)
-            config.update(f"jax_{name}", text.lower() in ("1", "true", "yes", "on") if is_flag else text)
+            _update_from_text(name, text)
     _refresh_trace_keys()
 
 

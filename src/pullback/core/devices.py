@@ -29,6 +29,15 @@ class Device:
 CPU = Device()
 
 
+def require_one_device(name: str, count: int) -> None:
+    """Raise if the call `name` needs more devices than there are."""
+    if count > 1:
+        raise ValueError(
+            f"{name} requires {count} devices, but pullback has one, which runs each program on all cores. "
+            "Use axes of size 1, or map with jax.vmap(..., axis_name=...), under which collectives work too."
+        )
+
+
 def devices(backend: str | None = None) -> list[Device]:
     """Return the devices of a backend. There is one, which runs a program on all cores."""
     if backend not in (None, CPU.platform):

@@ -12,6 +12,8 @@ from weakref import WeakValueDictionary
 from pullback.core import dtypes
 from pullback.core.dimensions import Dimension
 from pullback.core.dtypes import DType
+from pullback.core.meshes import NO_AXES
+from pullback.core.shardings import NamedSharding, PartitionSpec
 
 # An entry may also be a `Dimension`, which has an integer's arithmetic.
 Shape: TypeAlias = tuple[int, ...]
@@ -66,6 +68,11 @@ class ShapedArray(AbstractValue):
             self.weak_type if weak_type is None else weak_type,
             self.varying,
         )
+
+    @property
+    def sharding(self) -> NamedSharding:
+        """What the type says of placement, which is nothing: no axis is split."""
+        return NamedSharding(NO_AXES, PartitionSpec(*[None] * self.ndim))
 
     def strip_weak_type(self) -> ShapedArray:
         """Return the strongly typed form."""

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pullback.core import dtypes
 from pullback.core.devices import CPU, Device
 from pullback.core.dtypes import DType
+from pullback.core.shardings import ON_CPU, Shard, Sharding
 from pullback.core.types import Shape, ShapedArray, ShapeDtypeStruct, array_type
 
 
@@ -116,8 +117,11 @@ class _IncludesTracers(type):
 class Array(Value, metaclass=_IncludesTracers):
     """An immutable array. Tracers count as instances, so test `type(x) is Array` for a concrete one."""
 
-    # Native code reads both slots. Nothing writes to `_contents`, which may be a view.
-    __slots__ = ("_contents",)
+    # Native code reads `aval` and `_contents`. Nothing writes to `_contents`, which may be a view.
+    # `_sharding` is set only on an array that was placed explicitly.
+    __slots__ = ("_contents", "_sharding")
+    _sharding: Sharding
+    is_fully_addressable = is_fully_replicated = True
 
     def __init__(self, aval: ShapedArray, contents: NDArray[Any]) -> None:
         self.aval = aval
@@ -133,6 +137,30 @@ class Array(Value, metaclass=_IncludesTracers):
     @property
     def device(self) -> Device:
         return CPU
+
+    @property
+    def sharding(self) -> Sharding:
+        return getattr(self, "_sharding", ON_CPU)
+
+    @property
+    def committed(self) -> bool:
+        return hasattr(self, "_sharding")
+
+    def with_sharding(self, sharding: Sharding) -> Array:
+        """Return an array with the same contents that reports this sharding."""
+        placed = Array(self.aval, self._contents)
+        placed._sharding = sharding
+        return placed
+
+    @property
+    def addressable_shards(self) -> list[Shard]:
+        return [Shard(CPU, (slice(None),) * self.ndim, 0, self)]
+
+    global_shards = addressable_shards
+
+    def addressable_data(self, index: int) -> Array:
+        """Return the part that the device with this number holds."""
+        return self.addressable_shards[index].data  # type: ignore[no-any-return]
 
     def to_device(self, device: Device, *, stream: None = None) -> Array:
         """Return the array, which is on the only device already."""

@@ -3,6 +3,7 @@
 from pullback.core.primitive import Primitive as _Primitive
 from pullback.core.primitive import builtin_primitives as _builtin_primitives
 from pullback.core.types import broadcast_shapes
+from pullback.lax import linalg
 from pullback.lax.collectives import (
     all_gather,
     all_to_all,
@@ -17,7 +18,6 @@ from pullback.lax.collectives import (
     psum_scatter,
     pswapaxes,
 )
-from pullback.lax import linalg
 from pullback.lax.conversions import (
     bitcast_convert_type,
     broadcasted_iota,
@@ -187,6 +187,7 @@ from pullback.lax.windows import padtype_to_pads, reduce_window, reduce_window_s
 from pullback.primitives.addressing import GatherDimensionNumbers, GatherScatterMode, ScatterDimensionNumbers
 from pullback.primitives.convolution import ConvDimensionNumbers
 from pullback.transforms.control_flow import associative_scan, cond, fori_loop, map, scan, switch, while_loop
+from pullback.transforms.placement import with_sharding_constraint
 from pullback.transforms.solves import custom_linear_solve, custom_root
 
 

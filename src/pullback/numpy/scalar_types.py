@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from pullback.core import dtypes
@@ -12,7 +13,7 @@ from pullback.numpy.conversion import asarray
 __all__ = [
     "bfloat16", "bool_", "cdouble", "complex64", "complex128", "complex_", "csingle", "double", "float16",
     "float32", "float64", "float_", "int8", "int16", "int32", "int64", "int_", "single", "uint", "uint8",
-    "uint16", "uint32", "uint64",
+    "uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz",
 ]  # fmt: skip
 
 
@@ -54,3 +55,9 @@ float32 = single = _scalar_type(dtypes.FLOAT32)
 float64 = double = float_ = _scalar_type(dtypes.FLOAT64)
 complex64 = csingle = _scalar_type(dtypes.COMPLEX64)
 complex128 = cdouble = complex_ = _scalar_type(dtypes.COMPLEX128)
+
+# flax names these at import. No array can have them, and asking for one raises.
+float8_e4m3fn = _scalar_type(np.dtype(ml_dtypes.float8_e4m3fn))
+float8_e4m3fnuz = _scalar_type(np.dtype(ml_dtypes.float8_e4m3fnuz))
+float8_e5m2 = _scalar_type(np.dtype(ml_dtypes.float8_e5m2))
+float8_e5m2fnuz = _scalar_type(np.dtype(ml_dtypes.float8_e5m2fnuz))

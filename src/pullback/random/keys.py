@@ -3,6 +3,7 @@
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.config import settings
 from pullback.core.dtypes import KEY, UINT32, DType
 from pullback.core.types import as_shape
 from pullback.core.values import Array, ArrayLike, as_array, constant
@@ -57,9 +58,9 @@ def key(seed: ArrayLike, *, impl: Any = None, dtype: Any = None) -> Array:
 
 
 def PRNGKey(seed: ArrayLike, *, impl: Any = None) -> Array:
-    """Return the raw key, an array of two uint32, for an integer seed."""
+    """Return the raw key, an array of two uint32, for an integer seed; under `enable_custom_prng`, a typed one."""
     _check_generator("PRNGKey", impl)
-    return _seeded("PRNGKey", seed)
+    return key(seed) if settings.enable_custom_prng else _seeded("PRNGKey", seed)
 
 
 def key_data(keys: ArrayLike) -> Array:

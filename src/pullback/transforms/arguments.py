@@ -11,7 +11,7 @@ from pullback.core.config import settings
 from pullback.core.jaxpr import DebugInfo, Jaxpr
 from pullback.core.pytree import PyTreeDef, keystr, tree_flatten, tree_flatten_with_path
 from pullback.core.staging import stage
-from pullback.core.tracing import Tracer, ambient
+from pullback.core.tracing import Trace, Tracer, ambient
 from pullback.core.types import ShapedArray, ShapeDtypeStruct
 from pullback.core.values import Array, Value, as_array, is_array_like, typeof
 
@@ -48,12 +48,26 @@ def leaf_paths(treedef: PyTreeDef) -> list[str]:
     ]
 
 
+class _WithoutContents(Tracer):
+    """A `ShapeDtypeStruct` in a traced program, which can be looked at by `eval_shape` but never run."""
+
+    __slots__ = ()
+
+    def __init__(self, struct: ShapeDtypeStruct) -> None:
+        self._trace, self.aval = Trace(), typeof(struct)
+
+    def escape_error(self) -> Exception:
+        return TypeError(f"A ShapeDtypeStruct of {self.aval} has no contents to compute with. Pass an array.")
+
+
 def as_arrays(leaves: Iterable[Any], describe: Callable[[int], str]) -> list[Array]:
     """Return the leaves as arrays. `describe(position)` names one that is none in the error."""
     arrays: list[Any] = []
     for leaf in leaves:
         if not isinstance(leaf, Value):
-            if not is_array_like(leaf):
+            if type(leaf) is ShapeDtypeStruct and ambient.trace is not ambient.eager:
+                leaf = _WithoutContents(leaf)
+            elif not is_array_like(leaf):
                 kind = f"dtype {leaf.dtype}" if hasattr(leaf, "dtype") else f"type {type(leaf).__name__}"
                 raise TypeError(
                     f"{describe(len(arrays))} has the {kind}, which is not a valid JAX type. Only arrays, "

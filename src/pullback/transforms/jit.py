@@ -35,6 +35,7 @@ from pullback.transforms.arguments import (
     trace_function,
 )
 from pullback.transforms.calls import jit_p
+from pullback.transforms.placement import placed
 from pullback.transforms.stages import ArgInfo, Lowered, Traced, shapes_of
 
 # What a specialised call returns for arguments of another signature.
@@ -257,6 +258,11 @@ class PjitFunction:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    @property
+    def __signature__(self) -> inspect.Signature:
+        # Without it, `__get__` makes `inspect.getfullargspec` take this for a method written in C.
+        return inspect.signature(self._tracing.fun)
+
     def __reduce__(self) -> Any:
         found, name = inspect.getmodule(self._tracing.fun), getattr(self, "__qualname__", "")
         for part in name.split("."):
@@ -301,6 +307,16 @@ class PjitFunction:
         return len(self._entries)
 
 
+class _PlacingPjitFunction(PjitFunction):
+    """A jitted function whose results report `out_shardings`."""
+
+    __slots__ = ("out_shardings",)
+    out_shardings: Any
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return placed("jit", super().__call__(*args, **kwargs), self.out_shardings)
+
+
 _EAGER = ambient.eager
 
 
@@ -322,7 +338,7 @@ def jit(
     """Return `fun` compiled to machine code, anew for each combination of argument types and static values.
 
     Donation is a permission that is not used: donated arrays stay valid. There is one device, so the
-    arguments that place data change nothing.
+    arguments that place data change no value.
     """
     if fun is None:
         return partial(jit, **{name: value for name, value in locals().items() if name != "fun"})
@@ -334,7 +350,11 @@ def jit(
         raise ValueError(
             f"jit: the arguments {sorted(both)} are both static and donated. Choose one for each."
         )
-    return PjitFunction(tracing, inline, donated_names.union(donated))
+    if not tree_flatten(out_shardings)[0]:
+        return PjitFunction(tracing, inline, donated_names.union(donated))
+    placing = _PlacingPjitFunction(tracing, inline, donated_names.union(donated))
+    placing.out_shardings = out_shardings
+    return placing
 
 
 def clear_caches() -> None:

@@ -1,28 +1,56 @@
 """Moves between NumPy and arrays, and waiting for results. There is one device, and it is synchronous."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from pullback.core import dtypes
-from pullback.core.devices import Device
-from pullback.core.pytree import tree_leaves, tree_map
-from pullback.core.values import Value, to_user
-from pullback.transforms.arguments import flatten_arrays
+from pullback.core.pytree import broadcast_prefix, tree_map
+from pullback.core.shardings import as_sharding
+from pullback.core.values import Array, Value, to_user
+from pullback.transforms.arguments import Function, flatten_arrays, like
+
+
+def placed(name: str, x: Any, places: Any) -> Any:
+    """Return the tree `x` with each leaf as an array that has its sharding from the prefix `places`."""
+    arrays, treedef = flatten_arrays(x, f"{name}: x")
+    if places is not None:
+        for at, place in enumerate(broadcast_prefix(places, treedef, lambda place: place is None)):
+            if place is not None:
+                (sharding := as_sharding(name, place)).shard_shape(arrays[at].shape)
+                if type(arrays[at]) is Array:
+                    arrays[at] = arrays[at].with_sharding(sharding)
+    return treedef.unflatten(map(to_user, arrays))
 
 
 def device_put(
     x: Any, device: Any = None, *, src: Any = None, donate: Any = False, may_alias: Any = None
 ) -> Any:
     """Return the tree `x` with each leaf as an array. NumPy arrays are copied, whatever is permitted."""
-    for place in tree_leaves((device, src)):
-        if not isinstance(place, Device) and not hasattr(place, "device_set"):
-            raise ValueError(
-                f"device_put accepts None, a Device, a Sharding or a pytree of those, not {place!r}. "
-                "Take a device from jax.devices()."
-            )
-    arrays, treedef = flatten_arrays(x, "device_put: x")
-    return treedef.unflatten(map(to_user, arrays))
+    return placed("device_put", x if src is None else placed("device_put", x, src), device)
+
+
+def with_sharding_constraint(x: Any, shardings: Any) -> Any:
+    """Return `x`, whose arrays must suit `shardings`. The one device holds them whole either way."""
+    return placed("with_sharding_constraint", x, shardings)
+
+
+def reshard(xs: Any, out_shardings: Any) -> Any:
+    """Return `xs`, whose arrays must suit `out_shardings`. The one device holds them whole either way."""
+    return placed("reshard", xs, out_shardings)
+
+
+def auto_axes(f: Function | None = None, /, *, axes: Any = None, out_sharding: Any = None) -> Any:
+    """Return `f` with a keyword `out_sharding`. Types carry no shardings, so all axes are automatic already."""
+    if f is None:
+        return partial(auto_axes, axes=axes, out_sharding=out_sharding)
+
+    @like(f)
+    def automatic(*args: Any, out_sharding: Any = out_sharding, **kwargs: Any) -> Any:
+        return placed("auto_axes", f(*args, **kwargs), out_sharding)
+
+    return automatic
 
 
 def device_get(x: Any) -> Any:
