@@ -14,10 +14,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from pullback.compat import removed
 from pullback.compat.jax import version
 from pullback.core.values import Value
 
-_INTERNAL = frozenset({"backends", "compat", "compiler", "core", "primitives", "runtime", "transforms"})
+_INTERNAL = {"backends", "compat", "compiler", "core", "parallel", "primitives", "runtime", "transforms"}
 _ONLY_UNDER_ALIAS = "pullback.compat.jax"
 _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
@@ -57,9 +58,8 @@ class _Finder:
         # Libraries probe for optional modules with importlib.util.find_spec, which must answer, not raise.
         if sys._getframe(2).f_globals["__name__"] == "importlib.util":
             return None
-        raise ModuleNotFoundError(
-            f"No module named {name!r}: this program runs on pullback, which does not provide it", name=name
-        )
+        reason = removed.advice(name) or "this program runs on pullback, which does not provide it"
+        raise ModuleNotFoundError(f"No module named {name!r}: {reason}", name=name)
 
     def find_distributions(self, context: Any = None) -> list[Any]:
         """Answer `importlib.metadata.version("jax")`, without joining the list of installed packages."""
@@ -103,7 +103,9 @@ class _SameModuleLoader:
 
     def exec_module(self, placeholder: Any) -> None:
         # Returning the module from create_module instead would let the importer overwrite its __spec__.
-        sys.modules[placeholder.__name__] = importlib.import_module(placeholder.__spec__.loader_state)
+        name = placeholder.__name__
+        sys.modules[name] = importlib.import_module(placeholder.__spec__.loader_state)
+        removed.explain_on_access(name, sys.modules[name])
 
 
 class _TopLevelLoader:
@@ -132,7 +134,8 @@ def _top_level_names() -> Iterator[tuple[str, Any]]:
 def _submodule(name: str) -> ModuleType:
     """Import `jax.<name>` when it is first used as an attribute."""
     if not name.isidentifier() or name.startswith("__") or _provider(name) is None:
-        raise AttributeError(f"module 'jax' has no attribute {name!r}: pullback does not provide it")
+        reason = removed.advice(f"jax.{name}") or "pullback does not provide it"
+        raise AttributeError(f"module 'jax' has no attribute {name!r}: {reason}")
     return importlib.import_module(f"jax.{name}")
 
 

@@ -9,8 +9,9 @@ from pullback.core.primitive import Primitive, Rule, as_list
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array
 from pullback.transforms.arguments import Function
+from pullback.transforms.callbacks import io_callback, pure_callback
 
-__all__ = ["LoweringRuleContext", "lower_fun", "register_lowering"]
+__all__ = ["LoweringRuleContext", "emit_python_callback", "lower_fun", "register_lowering"]
 
 _have_cpu_rule: weakref.WeakSet[Primitive] = weakref.WeakSet()
 
@@ -24,6 +25,29 @@ class LoweringRuleContext:
     @cached_property
     def avals_out(self) -> Sequence[ShapedArray]:
         return as_list(self.primitive, self.primitive.abstract_eval(*self.avals_in, **self._params)[0])
+
+    @property
+    def module_context(self) -> "LoweringRuleContext":
+        return self
+
+    def add_keepalive(self, keepalive: object) -> None:
+        """Do nothing: compiled code holds its own callbacks."""
+
+
+def emit_python_callback(
+    ctx: LoweringRuleContext,
+    callback: Function,
+    token: None,
+    operands: Sequence[Array],
+    operand_avals: Sequence[ShapedArray],
+    result_avals: Sequence[ShapedArray],
+    *,
+    has_side_effect: bool,
+    sharding: object = None,
+) -> tuple[Sequence[Array], None, None]:
+    """Call Python from a lowering rule. Return the results, and None for the token and the keepalive."""
+    call = io_callback if has_side_effect else pure_callback
+    return call(callback, list(result_avals), *operands), None, None
 
 
 def lower_fun(fun: Function, multiple_results: bool = True) -> Rule:

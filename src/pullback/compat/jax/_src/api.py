@@ -1,0 +1,5 @@
+"""For PennyLane's `jvp` and `vjp`."""
+
+from pullback.dtypes import result_type
+
+_dtype = result_type

@@ -1,0 +1,1 @@
+"""For numpyro, whose optimizers and flows are built on these."""
