@@ -128,6 +128,45 @@ ELEMENTARY = [
 ]
 
 
+def looped(name, *ranges, **options):
+    """Each shape and dtype compiles loops, so there is one form. `test_special.py` has the others."""
+    form = Form(*[Operand((65,), *span) for span in ranges])
+    return Case(name, FLOATING, [form], ulps=64, regrouped=True, elementwise=True, **options)
+
+
+SPECIAL = [
+    elementwise("erfcx", FLOATING, (-2, 12), ulps=16),
+    # SciPy's zeros have no consistent sign.
+    *[
+        elementwise(name, FLOATING, ALL, ulps=16, signed_zeros=False)
+        for name in ("ndtr", "log_ndtr", "bessel_i0e", "bessel_i1e")
+    ],
+    elementwise("erfc_inv", FLOATING, (0.05, 1.95), ulps=8, signed_zeros=False),
+    *[elementwise(name, FLOATING, POSITIVE, ulps=8, regrouped=True) for name in ("lgamma", "digamma")],
+    *[looped(name, POSITIVE, POSITIVE) for name in ("igamma", "igammac")],
+    looped(
+        "igamma_grad_a",
+        POSITIVE,
+        POSITIVE,
+        exempt=exempt(
+            "SciPy lacks it; the derivative laws of igamma check its values",
+            "eager_matches_numpy",
+            "compiled_matches_numpy",
+            "folded_matches_numpy",
+        )
+        | exempt("third derivatives of loops take long to compile", "second_derivatives_agree"),
+    ),
+    looped("zeta", (1.5, 4), (0.5, 6)),
+    looped("regularized_incomplete_beta", POSITIVE, POSITIVE, (0.05, 0.95)),
+    looped(
+        "polygamma",
+        (2, 2),
+        POSITIVE,
+        exempt={law.__name__: "the order must stay whole" for law in DERIVATIVE_LAWS},
+    ),
+]
+
+
 def conversions():
     """Each dtype becomes int16, and float32 becomes each dtype. `test_primitives.py` has the other pairs."""
     targets = [dtypes.INT16, *sorted(ANY - {dtypes.INT16}, key=str)]
@@ -483,4 +522,15 @@ SLIDING = [
     ),
 ]
 
-CASES = ARITHMETIC + BITWISE + ELEMENTARY + MOVES + REDUCTIONS + INDEXING + SLIDING + ORDERING + LINEAR_ALGEBRA
+CASES = (
+    ARITHMETIC
+    + BITWISE
+    + ELEMENTARY
+    + SPECIAL
+    + MOVES
+    + REDUCTIONS
+    + INDEXING
+    + SLIDING
+    + ORDERING
+    + LINEAR_ALGEBRA
+)

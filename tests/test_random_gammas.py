@@ -1,4 +1,4 @@
-"""The samplers that need gamma numbers, rejection or a factorization: JAX's streams and SciPy's distributions."""
+"""The samplers that need gamma numbers, rejection or a factorization, against JAX and SciPy."""
 
 from functools import partial
 from math import inf, nan

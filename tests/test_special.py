@@ -1,4 +1,4 @@
-"""Special functions against SciPy: values, edges, dtypes and derivatives, eagerly and under transformations."""
+"""Special functions against SciPy: values, edges, dtypes and derivatives, eagerly and transformed."""
 
 import os
 from functools import partial

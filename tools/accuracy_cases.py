@@ -44,7 +44,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Row:
-    """With `floor`, the error counts against at least that size: a function's roots have no relative accuracy."""
+    """With `floor`, the error counts against at least that size: a root has no relative accuracy."""
 
     name: str
     function: Callable[..., Any]
@@ -84,7 +84,7 @@ def ndtri_exp(y: Any) -> Any:
 
 def saturating(function: Any, limit: float = 1e4) -> Any:
     """Spare mpmath the arguments at which the result has long overflowed or settled."""
-    return lambda x: function(max(min(x, limit), -limit))
+    return lambda x: function(mp.mpf(max(min(x, limit), -limit)))
 
 
 def inverse(function: Any, guess: Any) -> Any:

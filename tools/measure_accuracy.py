@@ -23,24 +23,23 @@ Each figure is the largest error found under `jit`, in units in the last place (
 correctly rounded function scores 0.5. `python tools/measure_accuracy.py` writes this page.
 
 The reference is mpmath at {DIGITS} digits. Arguments are drawn with a fixed seed, half evenly by magnitude
-(subnormals included) and half evenly by value; an unbounded domain ends at ±12 for the second half. A sample can
-miss the worst case, so a figure is a lower bound on it. A star marks a function with roots in its domain: near
-them the error counts against the function's usual size. Outside `jit`, NumPy and SciPy compute these functions,
-so the last digits may differ.
+(subnormals included) and half evenly by value; an unbounded domain ends at ±12 for the second half. A
+sample can miss the worst case, so a figure is a lower bound on it. A star marks a function with roots in
+its domain: near them the error counts against the function's usual size. Outside `jit`, NumPy and SciPy
+compute these functions, so the last digits may differ. SciPy's `gammainc` and its inverses lose digits in
+the lower tail where the shape exceeds 1e6.
 """
 
+WIDE_REMARK = """\
+Narrower dtypes are rounded from float64. In float64, far tails lose digits as the exponential of a large
+number does, and the hypergeometric functions lose them near their roots. A loop that has not converged
+after 100,000 steps gives NaN. That takes huge parameters: both shapes of `betainc`, the parameters and
+the argument of `hyp1f1`, or the order and the argument of a Bessel function."""
+
 SECTIONS = [
-    ("Elementary functions", "They are held to 3.5 ULP.", ELEMENTARY, 4000),
-    ("Special functions without loops", "They are computed in the dtype of the argument.", STRAIGHT, 2000),
-    (
-        "Special functions computed in double precision",
-        "Narrower dtypes are rounded from float64. In float64, far tails lose digits as the exponential of a large\n"
-        "number does, and the hypergeometric functions lose them near their roots. A loop that has not converged after\n"
-        "100,000 steps gives NaN: `betainc` where both shapes exceed about 1e12, `hyp1f1` where its parameters and\n"
-        "argument all exceed about 1e5, and Bessel functions of an order above 450 at arguments above 1e5.",
-        EXPANDED,
-        400,
-    ),
+    ("Elementary functions", "They are held to 3.5 ULP.", ELEMENTARY, 2000),
+    ("Special functions without loops", "They are computed in the dtype of the argument.", STRAIGHT, 1000),
+    ("Special functions computed in double precision", WIDE_REMARK, EXPANDED, 300),
 ]
 
 

@@ -23,7 +23,7 @@ def _unscaled(scaled: Array, x: Array) -> Array:
     return select(root == inf, select(1 / scaled < 0, -root, root), scaled * root * root)
 
 
-# The scaled functions have a kink at zero, so differentiating the product would get its curvature wrong there.
+# The scaled functions have a kink at zero, so differentiating the product would lose its curvature there.
 @custom_jvp
 def _modified_bessel_0(x: Array) -> Array:
     return _unscaled(bessel_i0e_p.apply(x), x)
@@ -65,7 +65,7 @@ def kaiser(M: int, beta: ArrayLike) -> Array:
     size, dtype = max(concrete_or_error(operator.index, M, "kaiser"), 0), dtypes.default_float()
     n, shape = iota(dtype, (size,), 0), abs(convert(as_inexact("kaiser", beta), dtype))
     if size <= 1:
-        return n + 1  # type: ignore[no-any-return]
+        return n + 1
     x = shape * (sqrt_p.apply(n * (size - 1 - n)) / ((size - 1) / 2))
     # The scaled functions keep the quotient finite for any beta.
-    return bessel_i0e_p.apply(x) / bessel_i0e_p.apply(shape) * exp_p.apply(x - shape)  # type: ignore[no-any-return]
+    return bessel_i0e_p.apply(x) / bessel_i0e_p.apply(shape) * exp_p.apply(x - shape)

@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable, Sequence
 from functools import cache
-from math import pi, prod, sqrt
+from math import pi, sqrt
 from typing import Any
 
 from numpy.typing import NDArray
@@ -45,13 +45,17 @@ def polynomial(x: Array, coefficients: Sequence[Any]) -> Array:
 
 def gaussian_series(u: Array) -> Array:
     """Return u + 3 u**2 + 15 u**3 + ..., the asymptotic series of the derivatives of erfcx and dawsn."""
-    return u * polynomial(u, [float(prod(range(1, 2 * k, 2))) for k in range(1, 13)])
+    # Nested factors, since the coefficients themselves would overflow in half precision.
+    total = u
+    for k in range(11, 0, -1):
+        total = u * (1 + (2 * k + 1) * total)
+    return total
 
 
 def _erfcx_slope(out: Array, x: Array) -> Array:
     # The differential equation's two terms cancel for large x.
     far = x > ASYMPTOTIC_SIZE
-    series = gaussian_series(-0.5 / select(far, x, ASYMPTOTIC_SIZE) ** 2)
+    series = gaussian_series(-0.5 * (1 / select(far, x, ASYMPTOTIC_SIZE)) ** 2)
     return select(far, 2 / sqrt(pi) * series, 2 * x * out - 2 / sqrt(pi))
 
 

@@ -38,7 +38,7 @@ from pullback.transforms.custom_jvp import custom_jvp
 
 # The approximate method draws with a shape raised by this much, and lowers it again with uniform numbers.
 _RAISE = 4
-# Cornish and Fisher's expansion of (x / a)**(1/3): for each power of a**-0.5, a polynomial in a normal number.
+# Cornish and Fisher's expansion of (x / a)**(1/3): for each power of a**-0.5, a polynomial in a normal z.
 _CUBE_ROOT_TERMS = (
     (1, 0),
     (0, 1 / 3),
@@ -121,7 +121,7 @@ def _beta_draw(logarithm: Draw, key: Array, shape: Shape, dtype: DType, a: Any, 
 
 
 def _chisquare_draw(logarithm: Draw, key: Array, shape: Shape, dtype: DType, df: Any) -> Array:
-    return 2 * exp_p.apply(logarithm(key, shape, dtype, fitted(df, dtype, len(shape)) / 2))  # type: ignore[no-any-return]
+    return 2 * exp_p.apply(logarithm(key, shape, dtype, fitted(df, dtype, len(shape)) / 2))
 
 
 _GAMMA = {
@@ -145,17 +145,17 @@ def _f(key: Array, shape: Shape, dtype: DType, *degrees: Any) -> Array:
     ratio = exp_p.apply(
         _exact(second, shape, dtype, top / 2, True) - _exact(first, shape, dtype, bottom / 2, True)
     )
-    return ratio * (bottom / top)  # type: ignore[no-any-return]
+    return ratio * (bottom / top)
 
 
 @compiled
 def _t(key: Array, shape: Shape, dtype: DType, df: Any) -> Array:
     half, (first, second) = fitted(df, dtype, len(shape)) / 2, subkeys(key, 2)
-    return normal_draw(first, shape, dtype) * sqrt_p.apply(half / _exact(second, shape, dtype, half))  # type: ignore[no-any-return]
+    return normal_draw(first, shape, dtype) * sqrt_p.apply(half / _exact(second, shape, dtype, half))
 
 
 def _log_power_and_sign(key: Array, shape: Shape, dtype: DType, p: Array) -> tuple[Array, Array]:
-    """Return `p log|x|` and the sign of a generalised normal number x. For a large p, the power underflows."""
+    """Return `p log|x|` and the sign of a generalised normal number x. The power may underflow."""
     first, second = subkeys(key, 2)
     return _exact(first, shape, dtype, 1 / p, logarithmic=True), random_signs(second, shape, dtype)
 
@@ -164,7 +164,7 @@ def _log_power_and_sign(key: Array, shape: Shape, dtype: DType, p: Array) -> tup
 def _generalized_normal(key: Array, shape: Shape, dtype: DType, p: Any) -> Array:
     p = fitted(p, dtype, len(shape))
     logarithm, sign = _log_power_and_sign(key, shape, dtype, p)
-    return sign * exp_p.apply(logarithm / p)  # type: ignore[no-any-return]
+    return sign * exp_p.apply(logarithm / p)
 
 
 @compiled
@@ -173,7 +173,7 @@ def _ball(key: Array, shape: Shape, dtype: DType, p: Any) -> Array:
     p, (first, second) = fitted(p, dtype, len(shape)), subkeys(key, 2)
     logarithm, sign = _log_power_and_sign(first, shape, dtype, p)
     total = reduce_sum(exp_p.apply(logarithm), [len(shape) - 1]) + exponential_draw(second, shape[:-1], dtype)
-    return sign * exp_p.apply((logarithm - log_p.apply(total)[..., None]) / p)  # type: ignore[no-any-return]
+    return sign * exp_p.apply((logarithm - log_p.apply(total)[..., None]) / p)
 
 
 def gamma(
@@ -237,7 +237,7 @@ def chisquare(
 def dirichlet(
     key: ArrayLike, alpha: ArrayLike, shape: Any = None, dtype: Any = None, *, out_sharding: object = None
 ) -> Array:
-    """Return points of the simplex, with concentrations along the last axis. `shape` is that of the others."""
+    """Return points of the simplex, with concentrations along the last axis. `shape` is that of the rest."""
     name = "dirichlet"
     alpha = as_operand(name, alpha, 1)
     if not alpha.ndim:

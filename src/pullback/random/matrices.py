@@ -22,12 +22,12 @@ def _by_eigh(cov: Array) -> Array:
     values, vectors = jnp.linalg.eigh(cov)
     # Rounding can leave an eigenvalue of a singular covariance just below zero.
     noise = values[..., -1:] * (cov.shape[-1] * float(jnp.finfo(cov.dtype).eps))
-    return vectors * jnp.sqrt(jnp.where((values < 0) & (values >= -noise), 0, values))[..., None, :]  # type: ignore[no-any-return]
+    return vectors * jnp.sqrt(jnp.where((values < 0) & (values >= -noise), 0, values))[..., None, :]
 
 
 def _correlated(factorise: Any, key: Array, shape: Shape, dtype: DType, mean: Array, cov: Array) -> Array:
     mixed = jnp.einsum("...ij,...j->...i", factorise(cov), normal_draw(key, shape, dtype))
-    return fitted(mean, mixed.dtype, len(shape)) + mixed  # type: ignore[no-any-return]
+    return fitted(mean, mixed.dtype, len(shape)) + mixed
 
 
 _METHODS = {
@@ -80,7 +80,7 @@ def orthogonal(
     *,
     out_sharding: object = None,
 ) -> Array:
-    """Return uniformly random `n` by `m` matrices whose rows or columns, whichever are fewer, are orthonormal."""
+    """Return uniformly random `n` by `m` matrices with orthonormal rows, or columns if those are fewer."""
     name = "orthogonal"
     shape = sample_shape(name, shape) + sample_shape(name, (n, n if m is None else m))
     return _orthogonal(single_key(name, key), shape, sample_dtype(name, dtype, dtypes.INEXACT))

@@ -76,7 +76,7 @@ def _exact(key: Array, mean: Array) -> Array:
 
 
 def _approximate(key: Array, mean: Array) -> Array:
-    """Return the quantile at the probability of a normal number, by summing or by Giles's expansion (2016)."""
+    """Return the quantile at the probability of a normal number, by summing or by Giles's expansion."""
     z = normal_draw(key, mean.shape, FLOAT32)
     left, probability, count = ndtr_p.apply(z), exp_p.apply(-mean), full(mean.aval, 0)
     for k in range(1, _GREATEST_SMALL_COUNT + 1):

@@ -97,7 +97,7 @@ class Expanded(Elementwise):
     def partials(self, out: Array, /, *primals: Any, **params: Any) -> Partials:
         def scaled(position: int, tangent: Array) -> Array:
             slope = self._slopes.get(position)
-            return tangent * (slope(out, *primals) if slope else self.derivative(position).apply(*primals))  # type: ignore[no-any-return]
+            return tangent * (slope(out, *primals) if slope else self.derivative(position).apply(*primals))
 
         return [partial(scaled, position) for position in range(len(primals))]
 
@@ -131,7 +131,7 @@ def iterate(
 def series(
     ratio: Callable[[Array], Array], needed: Array, terms: Any = inf, least_terms: Any = 0
 ) -> list[Array]:
-    """Return r(1) + r(1) r(2) + r(1) r(2) r(3) + ... and the sum of its terms' sizes, where it is `needed`."""
+    """Return r(1) + r(1) r(2) + r(1) r(2) r(3) + ... and the sum of its terms' sizes, where `needed`."""
 
     def step(k: Array, term: Array, total: Array, size: Array, rest: Array) -> Sequence[Array]:
         factor = ratio(k)

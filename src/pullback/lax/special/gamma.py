@@ -35,19 +35,19 @@ def bernoulli_number(n: int) -> Fraction:
 
 def is_whole(x: Array) -> Array:
     """Tell where `x` has no fraction."""
-    return floor(x) == x  # type: ignore[no-any-return]
+    return floor(x) == x
 
 
 def parity(n: Array) -> Array:
     """Return `(-1) ** n` for whole numbers."""
-    return 1 - 2 * abs(rem(n, 2.0))  # type: ignore[no-any-return]
+    return 1 - 2 * abs(rem(n, 2.0))
 
 
 def stirling_series(x: Array) -> Array:
     """Return `lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2` for `abs(x)` of at least `STIRLING_SIZE`."""
     inverse = 1 / x
     terms = [float(bernoulli_number(k) / (k * (k - 1))) for k in range(2, 18, 2)]
-    return inverse * polynomial(inverse * inverse, terms)  # type: ignore[no-any-return]
+    return inverse * polynomial(inverse * inverse, terms)
 
 
 def stirling_remainder(x: Array) -> Array:
@@ -57,7 +57,7 @@ def stirling_remainder(x: Array) -> Array:
 
 
 def deviance(a: Array, x: Array, log_x: Array) -> Array:
-    """Return `a log(a / x) + x - a` without cancellation, after C. Loader. `log_x` serves if `x` underflows."""
+    """Return `a log(a / x) + x - a` without cancellation (Loader). `log_x` serves if `x` underflows."""
     ratio = (a - x) / (a + x)
     square = ratio * ratio
     near = ratio * (a - x + 2 * a * square * polynomial(square, [1 / k for k in range(3, 35, 2)]))

@@ -28,7 +28,7 @@ def _log_kernel(a: Array, b: Array, point: _Point) -> Array:
     (x, y, log_x, log_y), total = point, a + b
     remainders = stirling_remainder(total) - stirling_remainder(a) - stirling_remainder(b)
     deviances = deviance(a, total * x, log(total) + log_x) + deviance(b, total * y, log(total) + log_y)
-    return 0.5 * (log(a) - log1p(a / b)) - HALF_LOG_TWO_PI + remainders - deviances  # type: ignore[no-any-return]
+    return 0.5 * (log(a) - log1p(a / b)) - HALF_LOG_TWO_PI + remainders - deviances
 
 
 def _log_direct_tail(a: Array, b: Array, point: _Point) -> tuple[Array, Array]:

@@ -51,7 +51,7 @@ def _temme(a: Array, x: Array, upper: Array) -> Array:
     correction = polynomial(1 / a, [polynomial(eta, terms) for terms in _TEMME_TERMS]) / (
         sqrt(a) * (2 * pi) ** 0.5
     )
-    return log(0.5 * erfcx_p.apply(side * eta * sqrt(a / 2)) + side * correction) - 0.5 * a * eta * eta  # type: ignore[no-any-return]
+    return log(0.5 * erfcx_p.apply(side * eta * sqrt(a / 2)) + side * correction) - 0.5 * a * eta * eta
 
 
 def _log_direct_tail(a: Array, x: Array, log_x: Array) -> tuple[Array, Array]:
@@ -96,10 +96,10 @@ def _probability(upper: bool, name: str) -> Expanded:
         return _with_edges(np.where, a, x, from_scipy("gammaincc" if upper else "gammainc")(a, x), upper)
 
     def by_shape(out: Array, a: Array, x: Array) -> Array:
-        return (-1 if upper else 1) * igamma_grad_a_p.apply(a, x)  # type: ignore[no-any-return]
+        return (-1 if upper else 1) * igamma_grad_a_p.apply(a, x)
 
     def by_limit(out: Array, a: Array, x: Array) -> Array:
-        return (-1 if upper else 1) * _density_p.apply(a, x)  # type: ignore[no-any-return]
+        return (-1 if upper else 1) * _density_p.apply(a, x)
 
     return builtin(Expanded(name, formula, evaluate, by_shape, by_limit, loops=True))
 

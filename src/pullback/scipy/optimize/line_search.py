@@ -24,7 +24,7 @@ class Trial(NamedTuple):
 
 
 class Search(NamedTuple):
-    """`best` is the lowest acceptable trial. A minimum lies between it and `other`, once that step is finite."""
+    """`best` is the lowest acceptable trial. Once `other` is finite, a minimum lies between them."""
 
     best: Trial
     other: Trial

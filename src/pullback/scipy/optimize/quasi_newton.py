@@ -88,7 +88,7 @@ def _descend(objective: Any, x: Array, curvature: _Curvature, options: dict[str,
     most_evaluations = min(
         [options[name] for name in ("maxfun", "maxgrad") if options.get(name)], default=inf
     )
-    most_trials = options.get("maxls", options.get("line_search_maxiter"))
+    most_trials = options["maxls" if "maxls" in options else "line_search_maxiter"]
 
     def judged(state: OptimizeResults, settled: Any = False, trouble: Any = _RUNNING) -> OptimizeResults:
         converged = (jnp.linalg.norm(state.jac, options["norm"]) <= options["gtol"]) & jnp.isfinite(

@@ -18,7 +18,7 @@ def _square(x: Array) -> Array:
 
 def normalised(q: Array) -> Array:
     """Return `q` with length 1."""
-    return q / jnp.sqrt(_square(q))  # type: ignore[no-any-return]
+    return q / jnp.sqrt(_square(q))
 
 
 def canonical(q: Array) -> Array:

@@ -109,7 +109,7 @@ class Rotation(NamedTuple):
     def as_mrp(self) -> Array:
         """Return the modified Rodrigues parameters."""
         q = quaternions.canonical(self.quat)
-        return q[..., :3] / (1 + q[..., 3:])  # type: ignore[no-any-return]
+        return q[..., :3] / (1 + q[..., 3:])
 
     def as_rotvec(self, degrees: bool = False) -> Array:
         """Return the axis times the angle."""
@@ -127,7 +127,7 @@ class Rotation(NamedTuple):
 
     def magnitude(self) -> Array:
         """Return the angle, in radians."""
-        return 2 * jnp.arctan2(jnp.linalg.norm(self.quat[..., :3], axis=-1), abs(self.quat[..., 3]))  # type: ignore[no-any-return]
+        return 2 * jnp.arctan2(jnp.linalg.norm(self.quat[..., :3], axis=-1), abs(self.quat[..., 3]))
 
     def mean(self, weights: ArrayLike | None = None) -> Rotation:
         """Return the rotation whose matrix is nearest to those of the stack, by weighted least squares."""
@@ -156,14 +156,16 @@ class Slerp(NamedTuple):
         times = jnp.asarray(times, rotations.quat.dtype)
         if times.ndim != 1 or len(times) < 2 or rotations.quat.shape != (len(times), 4):
             raise ValueError(
-                f"Slerp.init: got times of shape {times.shape} and rotations of shape {rotations.quat.shape[:-1]}. "
+                f"Slerp.init: times and rotations have shapes {times.shape} and {rotations.quat.shape[:-1]}. "
                 "Pass at least two rotations, and a time for each."
             )
-        return cls(times, jnp.diff(times), rotations[:-1], (rotations[:-1].inv() * rotations[1:]).as_rotvec())
+        starts, ends = Rotation(rotations.quat[:-1]), Rotation(rotations.quat[1:])
+        return cls(times, jnp.diff(times), starts, (starts.inv() * ends).as_rotvec())
 
     def __call__(self, times: ArrayLike) -> Rotation:
         """Return the rotations at `times`. Outside the known times, the nearest interval goes on."""
         times = jnp.asarray(times, self.times.dtype)
         interval = jnp.clip(jnp.searchsorted(self.times, times) - 1, 0, len(self.timedelta) - 1)
         share = (times - self.times[interval]) / self.timedelta[interval]
-        return self.rotations[interval] * Rotation.from_rotvec(self.rotvecs[interval] * share[..., None])
+        turn = Rotation.from_rotvec(self.rotvecs[interval] * share[..., None])
+        return Rotation(self.rotations.quat[interval]) * turn

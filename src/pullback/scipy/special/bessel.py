@@ -29,7 +29,7 @@ _NODES = _STEP * np.arange(0.5, 30)
 
 def _power_of_i(n: Array) -> Array:
     half = lax.floor(n / 2)
-    return parity(half) * where(n == 2 * half, 1, 1j)  # type: ignore[no-any-return]
+    return parity(half) * where(n == 2 * half, 1, 1j)
 
 
 def _hankel_sum(n: Array, inverse: Array) -> Array:
@@ -62,7 +62,7 @@ def _first_kind(n: Array, z: Array) -> Array:
     scaled = where(far, asymptotic / (sqrt(2 * pi) * lax.sqrt(z)), product / (1 + 2 * total))
     # The exponential overflows before the result does.
     root = lax.exp(z / 2)
-    return where(mirrored, parity(n), 1) * where(z == inf, inf, scaled * root * root)  # type: ignore[no-any-return]
+    return where(mirrored, parity(n), 1) * where(z == inf, inf, scaled * root * root)
 
 
 def _lowest_of_second_kind(z: Array) -> tuple[Array, Array]:
@@ -143,7 +143,7 @@ def _bessel(name: str, formula: Any, in_scipy: str, lower: float, upper: float) 
         return np.where(np.isinf(z), limit, value)
 
     def slope(out: Array, n: Array, z: Array) -> Array:
-        return lower * primitive.apply(n - 1, z) + upper * primitive.apply(n + 1, z)  # type: ignore[no-any-return]
+        return lower * primitive.apply(n - 1, z) + upper * primitive.apply(n + 1, z)
 
     primitive = Expanded(name, formula, evaluate, no_slope, slope, loops=True, accepted=dtypes.INEXACT)
     return primitive
@@ -207,4 +207,4 @@ def i0(x: ArrayLike) -> Array:
 
 def i1(x: ArrayLike) -> Array:
     """Return the modified Bessel function of the first kind and order 1."""
-    return modified_bessel_1(*promote_real("i1", x))
+    return modified_bessel_1(*promote_real("i1", x))  # type: ignore[no-any-return]

@@ -1,4 +1,4 @@
-"""The error function and its relatives: the normal distribution's tails, and integrals in the complex plane."""
+"""The error function and its relatives: the normal distribution's tails, and complex integrals."""
 
 import math
 from math import factorial, inf, nan, pi, sqrt
@@ -93,7 +93,7 @@ def _dawsn_slope(out: Array, x: Array) -> Array:
 def _fresnel_phase(x: Array) -> Array:
     """Return `pi x**2 / 2` less whole turns, which an exact square lets us remove."""
     high = x * x
-    return pi / 2 * (lax.rem(high, jnp.full_like(x, 4)) + lax.rem(lax.fma(x, x, -high), jnp.full_like(x, 4)))  # type: ignore[no-any-return]
+    return pi / 2 * (lax.rem(high, jnp.full_like(x, 4)) + lax.rem(lax.fma(x, x, -high), jnp.full_like(x, 4)))
 
 
 def _fresnel(name: str, odd: int) -> Expanded:
@@ -193,7 +193,7 @@ def ndtr(x: ArrayLike) -> Array:
 
 
 def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
-    """Return the logarithm of `ndtr`. No series is cut short, so every `series_order` gives full precision."""
+    """Return the logarithm of `ndtr`. No series is cut short, so `series_order` has no effect."""
     if not isinstance(series_order, int):
         raise TypeError(f"log_ndtr: series_order must be a Python integer, got {series_order!r}.")
     if not 0 <= series_order <= 30:
@@ -204,7 +204,7 @@ def log_ndtr(x: ArrayLike, series_order: int = 3) -> Array:
 def ndtri(p: ArrayLike) -> Array:
     """Return the inverse of `ndtr`."""
     [p] = promote_real("ndtri", p)
-    return 0 - sqrt(2) * erfc_inv_p.apply(2 * p)  # type: ignore[no-any-return]
+    return 0 - sqrt(2) * erfc_inv_p.apply(2 * p)
 
 
 def ndtri_exp(y: ArrayLike) -> Array:

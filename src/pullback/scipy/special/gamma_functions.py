@@ -61,7 +61,7 @@ _LAST_FINITE_BERNOULLI = 258
 
 def is_pole(x: Array) -> Array:
     """Tell where `x` is zero or a negative whole number."""
-    return (x <= 0) & is_whole(x)  # type: ignore[no-any-return]
+    return (x <= 0) & is_whole(x)
 
 
 def sign_of_gamma(x: Array) -> Array:
@@ -70,7 +70,7 @@ def sign_of_gamma(x: Array) -> Array:
 
 
 def _gamma(x: Array) -> Array:
-    # The exponential of lgamma would lose three digits at large x. The power overflows before the result does.
+    # The exponential of lgamma would lose digits at large x. The power overflows before the result does.
     size = lax.min(abs(x), 200.0)
     root = size ** (0.5 * size - 0.25)
     rest = root * lax.exp(-size) * lax.exp(stirling_series(size) + HALF_LOG_TWO_PI)
@@ -118,7 +118,7 @@ def _betaln(a: Array, b: Array) -> Array:
 def _beta(a: Array, b: Array) -> Array:
     sign = sign_of_gamma(a) * sign_of_gamma(b) * sign_of_gamma(a + b)
     logarithm = _betaln(a, b)
-    return where(logarithm == inf, 1, sign) * lax.exp(logarithm)  # type: ignore[no-any-return]
+    return where(logarithm == inf, 1, sign) * lax.exp(logarithm)
 
 
 def _poch(z: Array, m: Array) -> Array:

@@ -1,7 +1,7 @@
 """The hypergeometric functions of Kummer and Gauss.
 
-Where the power series converges without cancelling, it is the answer. Elsewhere Taylor steps carry the function
-out from the origin along its differential equation, which needs no special case for any choice of parameters.
+Where the power series converges without cancelling, it is the answer. Elsewhere Taylor steps carry it
+out from the origin along its differential equation, which needs no special case for any parameters.
 """
 
 from collections.abc import Callable, Sequence
@@ -83,7 +83,7 @@ def _degree(parameter: Array, shortcuts: bool) -> Array:
 
 
 def _gamma_ratio(above: Sequence[Array], below: Sequence[Array], logarithm: Any = 0) -> Array:
-    """Return the product of the gamma functions `above` over that of those `below`, times `exp(logarithm)`."""
+    """Return the gamma functions of `above` over those of `below`, times `exp(logarithm)`."""
     sign: Any = 1
     for x in (*above, *below):
         sign = sign * sign_of_gamma(x)

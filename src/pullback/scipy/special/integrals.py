@@ -37,7 +37,7 @@ def _scaled_expn(n: Any, z: Array, needed: Array) -> Array:
 
 def _small_exp1(x: Array) -> Array:
     terms = [(-1) ** (k + 1) / (k * factorial(k)) for k in range(1, 19)]
-    return x * polynomial(x, terms) - euler_gamma - lax.log(x)  # type: ignore[no-any-return]
+    return x * polynomial(x, terms) - euler_gamma - lax.log(x)
 
 
 def _expn(n: Array, x: Array) -> Array:
@@ -59,7 +59,7 @@ def _evaluate_expn(n: NDArray[Any], x: NDArray[Any]) -> Any:
 
 
 def _expn_slope(out: Array, n: Array, x: Array) -> Array:
-    return -_expn_p.apply(where(n == 0, n, n - 1), x) * (1 + 1 / where(n == 0, x, inf))  # type: ignore[no-any-return]
+    return -_expn_p.apply(where(n == 0, n, n - 1), x) * (1 + 1 / where(n == 0, x, inf))
 
 
 def _expi(x: Array) -> Array:

@@ -56,14 +56,14 @@ def xlogy(x: ArrayLike, y: ArrayLike) -> Array:
     """Return `x * log(y)`, or 0 where `x` is 0 and `y` is not NaN."""
     x, y = promote_inexact("xlogy", x, y)
     # Only a logarithm that is not finite is replaced, so that the derivative by x is right at zero too.
-    return x * lax.log(where((x == 0) & ((y.real <= 0) | (y == inf)), 1, y))  # type: ignore[no-any-return]
+    return x * lax.log(where((x == 0) & ((y.real <= 0) | (y == inf)), 1, y))
 
 
 @replayed
 def xlog1py(x: ArrayLike, y: ArrayLike) -> Array:
     """Return `x * log1p(y)`, or 0 where `x` is 0 and `y` is not NaN."""
     x, y = promote_inexact("xlog1py", x, y)
-    return x * lax.log1p(where((x == 0) & ((y.real <= -1) | (y == inf)), 0, y))  # type: ignore[no-any-return]
+    return x * lax.log1p(where((x == 0) & ((y.real <= -1) | (y == inf)), 0, y))
 
 
 @replayed
@@ -93,7 +93,7 @@ def rel_entr(p: ArrayLike, q: ArrayLike) -> Array:
 def kl_div(p: ArrayLike, q: ArrayLike) -> Array:
     """Return `rel_entr(p, q) - p + q`, which is never negative."""
     p, q = promote_real("kl_div", p, q)
-    return rel_entr(p, q) + where((p < 0) | (q < 0), 0, q - p)  # type: ignore[no-any-return]
+    return rel_entr(p, q) + where((p < 0) | (q < 0), 0, q - p)
 
 
 def _box_cox(logarithm: Array, exponent: Array) -> Array:
@@ -122,7 +122,7 @@ def boxcox1p(x: ArrayLike, lmbda: ArrayLike) -> Array:
 def cosm1(x: ArrayLike) -> Array:
     """Return `cos(x) - 1`, accurate near zero."""
     [x] = promote_real("cosm1", x)
-    return -2 * lax.square(lax.sin(x / 2))  # type: ignore[no-any-return]
+    return -2 * lax.square(lax.sin(x / 2))
 
 
 def softmax(x: ArrayLike, /, *, axis: Any = None) -> Array:

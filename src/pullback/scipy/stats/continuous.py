@@ -38,17 +38,17 @@ _LOG_2, _LOG_TWO_PI = math.log(2), math.log(2 * pi)
 
 
 def _normal_logpdf(x: Array) -> Array:
-    return -0.5 * (x * x + _LOG_TWO_PI)  # type: ignore[no-any-return]
+    return -0.5 * (x * x + _LOG_TWO_PI)
 
 
 def _log1p_square(x: Array) -> Array:
     """Return `log(1 + x**2)`, also where the square overflows."""
     huge = abs(x) > sqrt(float(jnp.finfo(x.dtype).max)) / 2
-    return where(huge, 2, 1) * log1p(where(huge, abs(x), x * x))  # type: ignore[no-any-return]
+    return where(huge, 2, 1) * log1p(where(huge, abs(x), x * x))
 
 
 def _gamma_logpdf(x: Array, a: Array) -> Array:
-    return xlogy(a - 1, x) - x - lgamma(a)  # type: ignore[no-any-return]
+    return xlogy(a - 1, x) - x - lgamma(a)
 
 
 def _t_logpdf(x: Array, df: Array) -> Array:

@@ -12,11 +12,11 @@ from pullback.scipy.special import xlogy
 
 
 def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
-    """Return the logarithm of the density. Components lie along the first axis, and the last may be left out."""
+    """Return the log density. Components lie along the first axis, and the last may be left out."""
     x, alpha = promote_dtypes("dirichlet.logpdf", x, alpha, widen=dtypes.inexact_dtype)
     if alpha.ndim != 1 or not x.ndim or len(alpha) - len(x) not in (0, 1):
         raise ValueError(
-            f"dirichlet: x has the shape {x.shape} and alpha the shape {alpha.shape}. Pass a vector as alpha, "
+            f"dirichlet: x has shape {x.shape} and alpha {alpha.shape}. Pass a vector as alpha, "
             "and as many components along the first axis of x, or one fewer."
         )
     tolerance = max(1e-6, 4 * float(jnp.finfo(x.dtype).eps))

@@ -17,7 +17,7 @@ _ENTROPY_SERIES = (0, -1 / 12, -1 / 24, -19 / 360, -9 / 80, -863 / 2520)
 
 
 def _is_chance(p: Array) -> Array:
-    return (p >= 0) & (p <= 1)  # type: ignore[no-any-return]
+    return (p >= 0) & (p <= 1)
 
 
 def _log_choose(n: Array, k: Array) -> Array:
@@ -25,7 +25,7 @@ def _log_choose(n: Array, k: Array) -> Array:
 
 
 def _poisson_logpmf(k: Array, mu: Array) -> Array:
-    return xlogy(k, mu) - mu - lgamma(k + 1)  # type: ignore[no-any-return]
+    return xlogy(k, mu) - mu - lgamma(k + 1)
 
 
 def _poisson_cdf(k: Array, mu: Array, loc: Array) -> Array:
@@ -34,7 +34,7 @@ def _poisson_cdf(k: Array, mu: Array, loc: Array) -> Array:
 
 
 def _poisson_entropy(mu: Array, loc: Array) -> Array:
-    # The asymptotic series reaches the dtype's precision from this mean on, and the terms cover a smaller one.
+    # The asymptotic series is precise enough from this mean on, and the terms cover a smaller one.
     threshold, terms = (100, 220) if mu.dtype is dtypes.FLOAT64 else (12, 48)
     small = mu < threshold
     counts = jnp.arange(terms, dtype=mu.dtype).reshape((1,) * mu.ndim + (terms,))
@@ -42,7 +42,7 @@ def _poisson_entropy(mu: Array, loc: Array) -> Array:
     large = where(small, threshold, mu)
     asymptotic = 0.5 * log(2 * pi * e * large) + polynomial(1 / large, _ENTROPY_SERIES)
     value = where(small, -jnp.sum(exp(logarithms) * logarithms, -1), asymptotic)
-    return where(mu > 0, value, where(mu == 0, mu, nan)) + jnp.zeros_like(loc)  # type: ignore[no-any-return]
+    return where(mu > 0, value, where(mu == 0, mu, nan)) + jnp.zeros_like(loc)
 
 
 def _bernoulli_cdf(k: Array, p: Array) -> Array:

@@ -66,7 +66,7 @@ def publish(module: Any, kind: str, parameters: list[str], formula: Formula) -> 
     signature = inspect.Signature(
         [inspect.Parameter(each, keyword, default=_DEFAULTS.get(each, empty)) for each in parameters]
     )
-    compute = replayed(lambda *args: formula(*promote_real(name, *args)))
+    compute: Formula = replayed(lambda *args: formula(*promote_real(name, *args)))
 
     def function(*args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(parameters):
@@ -198,7 +198,7 @@ def continuous(
 
 
 def discrete(name: str, title: str, shapes: str, support: Formula, valid: Formula, logpmf: Formula) -> Any:
-    """Return the module of a distribution on the whole numbers from one end of `support(*shapes)` to the other."""
+    """Return the module of a distribution on the whole numbers between the ends `support(*shapes)`."""
     module = new_module(name, title)
 
     def placed(k: Array, *parameters: Array) -> Array:

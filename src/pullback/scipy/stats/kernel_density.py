@@ -26,9 +26,9 @@ def _log_mixture(points: Array, centres: Array, weights: Array, covariance: Arra
     )
     squares = jnp.sum((points[:, :, None] - centres[:, None, :]) ** 2, 0)
     origin = jnp.zeros_like(covariance[0])
-    return logsumexp(-0.5 * squares, 1, weights[None]) + multivariate_normal.logpdf(
+    return logsumexp(-0.5 * squares, 1, weights[None]) + multivariate_normal.logpdf(  # type: ignore[no-any-return]
         origin, origin, covariance
-    )  # type: ignore[no-any-return]
+    )
 
 
 @register_pytree_node_class
@@ -50,14 +50,14 @@ class gaussian_kde:
         self.dataset = jnp.atleast_2d(*promote_real("gaussian_kde", dataset))
         if self.dataset.ndim != 2 or self.dataset.size <= 1:
             raise ValueError(
-                f"gaussian_kde: the dataset has the shape {self.dataset.shape}. Pass several points, as columns."
+                f"gaussian_kde: the dataset has shape {self.dataset.shape}. Pass several points as columns."
             )
         self.dataset, weights = promote_dtypes(
             "gaussian_kde", self.dataset, jnp.ones_like(self.dataset[0]) if weights is None else weights
         )
         if weights.shape != (self.n,):
             raise ValueError(
-                f"gaussian_kde: the weights have the shape {weights.shape}. Pass one for each of {self.n} points."
+                f"gaussian_kde: the weights have shape {weights.shape}. Pass one for each of {self.n} points."
             )
         self.weights = weights / jnp.sum(weights)
         self.neff = 1 / jnp.sum(self.weights**2)
@@ -106,7 +106,7 @@ class gaussian_kde:
             points = points.T
         if points.ndim != 2 or len(points) != self.d:
             raise ValueError(
-                f"gaussian_kde: the points have the shape {points.shape}, but the data have dimension {self.d}. "
+                f"gaussian_kde: the points have the shape {points.shape}, but the dimension is {self.d}. "
                 "Pass the points as columns."
             )
         return _log_mixture(points, *rest)
@@ -139,7 +139,7 @@ class gaussian_kde:
         """Return the integral of the product of two estimates."""
         if other.d != self.d:
             raise ValueError(f"integrate_kde: the dimensions are {self.d} and {other.d}. They must be equal.")
-        return lax.exp(self._log_density(other.dataset, other.covariance)) @ other.weights  # type: ignore[no-any-return]
+        return lax.exp(self._log_density(other.dataset, other.covariance)) @ other.weights
 
     def integrate_box_1d(self, low: ArrayLike, high: ArrayLike) -> Array:
         """Return the probability between two points, for data of one dimension."""
@@ -166,4 +166,4 @@ class gaussian_kde:
         chosen = random.choice(choice_key, self.n, shape, p=self.weights)
         origin = jnp.zeros_like(self.covariance[0])
         noise = random.multivariate_normal(noise_key, origin, self.covariance, shape, origin.dtype)
-        return self.dataset[:, chosen] + jnp.moveaxis(noise, -1, 0)  # type: ignore[no-any-return]
+        return self.dataset[:, chosen] + jnp.moveaxis(noise, -1, 0)

@@ -16,11 +16,11 @@ def _whitened(factor: Array, offset: Array) -> Array:
         return lax.linalg.triangular_solve(factor, rows, lower=True, transpose_a=True).reshape(offset.shape)  # type: ignore[no-any-return]
     shape = broadcast_shapes(factor.shape[:-1], offset.shape)
     factor, offset = jnp.broadcast_to(factor, (*shape, shape[-1])), jnp.broadcast_to(offset, shape)
-    return lax.linalg.triangular_solve(factor, offset[..., None], left_side=True, lower=True)[..., 0]  # type: ignore[no-any-return]
+    return lax.linalg.triangular_solve(factor, offset[..., None], left_side=True, lower=True)[..., 0]
 
 
 def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool | None = None) -> Array:
-    """Return the logarithm of the density. A scalar `cov` is a variance, and a scalar `mean` means one variable."""
+    """Return the log density. A scalar `cov` is a variance, and a scalar `mean` means one variable."""
     name = "multivariate_normal.logpdf"
     if allow_singular:
         raise NotImplementedError(
@@ -29,10 +29,10 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool |
     x, mean, cov = promote_dtypes(name, x, mean, cov, widen=dtypes.inexact_dtype)
     offset = x - mean
     if not mean.ndim:
-        return -0.5 * (offset * offset / cov + lax.log(2 * pi * cov))  # type: ignore[no-any-return]
+        return -0.5 * (offset * offset / cov + lax.log(2 * pi * cov))
     size = mean.shape[-1]
     if not cov.ndim:
-        return -0.5 * (jnp.sum(offset * offset, -1) / cov + size * lax.log(2 * pi * cov))  # type: ignore[no-any-return]
+        return -0.5 * (jnp.sum(offset * offset, -1) / cov + size * lax.log(2 * pi * cov))
     if cov.shape[-2:] != (size, size) or offset.shape[-1] != size:
         raise ValueError(
             f"{name}: x, mean and cov have the incompatible shapes {x.shape}, {mean.shape} and {cov.shape}. "
@@ -40,7 +40,7 @@ def logpdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike, allow_singular: bool |
         )
     factor = lax.linalg.cholesky(cov)
     log_volume = jnp.sum(lax.log(jnp.diagonal(factor, axis1=-2, axis2=-1)), -1)
-    return -0.5 * jnp.sum(_whitened(factor, offset) ** 2, -1) - log_volume - size / 2 * log(2 * pi)  # type: ignore[no-any-return]
+    return -0.5 * jnp.sum(_whitened(factor, offset) ** 2, -1) - log_volume - size / 2 * log(2 * pi)
 
 
 def pdf(x: ArrayLike, mean: ArrayLike, cov: ArrayLike) -> Array:
