@@ -197,13 +197,20 @@ class Evaluator(ScopedWriter):
         return Value(operations.binary(instruction, *texts), operations.dtype, operations.lanes, depth)
 
     def _rarely(self, condition: Expr, if_true: Expr, if_false: Expr) -> Value:
-        needed = [self.value(condition), self.value(if_false), *map(self.value, self._frontier(if_true))]
-        lanes = max([value.lanes for value in needed])
-        test, usual = self.operand(condition, lanes), self.operand(if_false, lanes)
-        depth, operations = (
-            self.at(max([value.depth for value in needed])),
-            Operations(self, if_true.dtype, lanes),
+        frontier = self._frontier(if_true)
+        # A load has to stay behind the stores before it, so one that is part of the branch keeps that here.
+        needed, late = (
+            [self.value(condition), self.value(if_false)],
+            [part for part in frontier if part.op == "load"],
         )
+        has_loads = any(part not in self.known for part in late)
+        needed += [self.value(part) for part in frontier if part in self.known or part not in late]
+        lanes = max([value.lanes for value in needed])
+        if self.vector and has_loads and if_true.variables & self.vector.variable.variables:
+            lanes = self.vector.width
+        test, usual = self.operand(condition, lanes), self.operand(if_false, lanes)
+        depth = self.here() if has_loads else self.at(max([value.depth for value in needed]))
+        operations = Operations(self, if_true.dtype, lanes)
         with self.only_to(depth):
             slot = self.in_prologue(f"alloca {operations.type}")
             self.do(f"store {operations.type} {usual}, ptr {slot}")

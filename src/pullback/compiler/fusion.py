@@ -38,6 +38,7 @@ _HEAVIEST_KERNEL = 400
 _CHEAP_WEIGHT = 6
 _CHEAP_STREAMS = 2
 _MOST_REPEATS = 8
+_MOST_REPEATED_WORK = 12
 # Reading a formula at several indices repeats its code, even if no element is computed twice.
 _MOST_REPEATED_CODE = 18
 # Padding and overlapping slices evaluate a few elements more than there are, which is not recomputation.
@@ -265,7 +266,10 @@ class _Fuser:
         if evaluations <= formula.size * _SLACK:
             repeated = (len(requests) - 1) * self.costs[formula].weight
             return repeated <= _MOST_REPEATED_CODE or formula.size <= _LARGEST_UNROLLED
-        return self.costs[formula].is_cheap and evaluations <= formula.size * _MOST_REPEATS
+        cost, repeats = self.costs[formula], evaluations / formula.size
+        return (
+            cost.is_cheap and repeats <= _MOST_REPEATS and (repeats - 1) * cost.weight <= _MOST_REPEATED_WORK
+        )
 
 
 def _outlives_its_source(formula: Formula, kernels: set[Kernel]) -> bool:

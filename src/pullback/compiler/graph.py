@@ -94,15 +94,21 @@ class Tensor(Node):
 class Formula(Tensor):
     """A tensor whose element at `axes` is `body`."""
 
-    # Formulas in indices alone, such as iotas and constants, are repeated at each use up to this length.
+    # Formulas in indices alone, such as iotas and constants, are repeated at each use up to this length,
+    # unless they weigh more than this in floating-point operations.
     _LONGEST_REPEATED = 12
+    _HEAVIEST_REPEATED = 3
 
     def __init__(self, block: Block, shape: Shape, body: Expr, parts: Sequence[Expr]) -> None:
         super().__init__(block, shape, body.dtype)
         self.axes, self.body = index.axes_of(shape), body
         self.reads = [part for part in parts if part.op == "read"]
         self.weight = weight(parts)
-        self._is_repeated = not self.reads and max(len(parts), self.weight) <= self._LONGEST_REPEATED
+        self._is_repeated = not self.reads and len(parts) <= self._LONGEST_REPEATED
+        if self._is_repeated and self.weight > self._HEAVIEST_REPEATED:
+            self._is_repeated = (
+                weight([part for part in parts if part.dtype in dtypes.INEXACT]) <= self._HEAVIEST_REPEATED
+            )
 
     def instance(self, indices: Sequence[Expr]) -> Expr:
         """Return the formula for one element."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from math import prod
 
 from pullback.compiler import index
-from pullback.compiler.expression import Expr
+from pullback.compiler.expression import Expr, walk
 from pullback.compiler.fusion import all_nodes
 from pullback.compiler.graph import Choice, Formula, Graph, Joined, Repeat, Routine, Tensor, Update
 from pullback.core.types import Shape
@@ -35,6 +35,8 @@ class Layouts:
         for node in all_nodes(graph.body.block):
             if isinstance(node, Routine):
                 row_major += [*node.inputs, *node.outputs]
+            elif isinstance(node, Formula):
+                row_major += [read.attribute for read in node.reads if _is_looked_up(read)]
             elif isinstance(node, Update):
                 if node.base is None or _goes_row_by_row(node):
                     row_major.append(node)
@@ -90,6 +92,12 @@ class Layouts:
                 [indices[axis] for axis in order], tuple([tensor.shape[axis] for axis in order])
             )
         return index.flatten(indices, tensor.shape)
+
+
+def _is_looked_up(read: Expr) -> bool:
+    """Tell whether a read fetches one of several rows whose numbers are data."""
+    order = _order(read.attribute.shape)
+    return order is not None and any(part.op == "read" for part in walk([read.args[order[-1]]]))
 
 
 def _goes_row_by_row(update: Update) -> bool:

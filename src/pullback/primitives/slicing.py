@@ -166,7 +166,15 @@ class Pad(Builtin):
             for i, size, (low, _, gap) in zip(at, x.shape, padding_config, strict=True):
                 positions.append((i - low) // (gap + 1))
                 tests += [i >= low, i < low + _spread(size, gap), ((i - low) % (gap + 1)).equals(0)]
-            return scalar.select(scalar.all_of(*tests), x[positions], fill[()])
+            # Spread elements have to be gathered, which is worth a branch where they are few.
+            is_sparse = (
+                any(gap for _, _, gap in padding_config)
+                and 16 * x.size < out.size
+                and x.dtype not in dtypes.COMPLEX
+            )
+            return (scalar.rarely if is_sparse else scalar.select)(
+                scalar.all_of(*tests), x[positions], fill[()]
+            )
 
         return k.compute(out.shape, element)
 

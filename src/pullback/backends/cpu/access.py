@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pullback.backends.cpu.costs import LONGEST_SHUFFLED_STRIDE
+from pullback.backends.cpu.packing import LONGEST_SHUFFLED_STRIDE
 from pullback.backends.evaluation import Evaluator, components
 from pullback.backends.scopes import Value
 from pullback.backends.text import literal, type_of

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pullback.backends.cpu.packing import Packer
+from pullback.backends.cpu.packing import LONGEST_SHUFFLED_STRIDE, Packer
 from pullback.compiler import index
 from pullback.compiler.builder import Machine
 from pullback.compiler.contracting import Confinement
@@ -11,12 +11,10 @@ from pullback.compiler.graph import Tensor
 from pullback.compiler.statements import Loop, Statement, Store, Tile, Transposition, descendants
 from pullback.core import dtypes
 
-# Up to this stride, wide accesses and shuffles are quicker than a gather or a scatter.
-LONGEST_SHUFFLED_STRIDE = 10
 # The costs of one lane of a gather, of combining the lanes of a vector, and of a vector that was transposed.
 _GATHERED_LANE = 3
 _ACROSS_LANES = 14
-_TRANSPOSED = 8
+_TRANSPOSED = 14
 _MOST_PRIVATE_BYTES = 256 << 10
 
 

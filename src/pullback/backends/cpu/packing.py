@@ -11,6 +11,8 @@ from pullback.compiler.graph import Tensor
 from pullback.compiler.statements import Loop, Statement, Store, Transposition
 from pullback.core import dtypes
 
+# Up to this stride, wide accesses and shuffles are quicker than a gather or a scatter.
+LONGEST_SHUFFLED_STRIDE = 10
 # A copy pays if it is read this often, or if it can be made by transposing blocks of at least this size.
 _FEWEST_USES = 8
 _SMALLEST_BLOCK = 8
@@ -53,6 +55,8 @@ class Packer:
         uses = prod(loop.steps for at, loop in enumerate(loops[: moving[-1]]) if at not in moving)
         uses *= prod(place.steps for place in self._invariant_in(tensor, offset))
         across = [loops[at].variable for at in moving]
+        if uses < _FEWEST_USES and abs(index.stride(offset, vector.variable) or 0) <= LONGEST_SHUFFLED_STRIDE:
+            return 0
         return (
             uses
             if uses >= _FEWEST_USES or _block(self.machine, tensor, offset, vector.variable, across)

@@ -21,9 +21,12 @@ _LINE_WORDS = 16
 # A worker that has had no job for this many pauses, about 150 microseconds, goes to sleep.
 _SPINS = 10_000
 _CHUNKS_PER_THREAD = 8
+# A worker that keeps the caller waiting for longer than the job took has lost its core to another process.
+# The caller then works alone for this many times the wait.
+_REST = 10
 
 _TEXT = """
-%Job = type { i64, ptr, ptr, ptr, ptr, i64, i64, [9 x i64] }  ; busy, context, kernel, list, scratch, chunk, threads
+%Job = type { i64, ptr, ptr, ptr, ptr, i64, i64, i64 }  ; busy, context, kernel, list, scratch, chunk, threads, rest
 %Seat = type { i64, ptr, i64, [13 x i64], i64, i64, [14 x i64] }  ; state, alarm, number, -, cursor, end
 @pullback_job = external global %Job
 @pullback_seats = external global %Seat
@@ -114,6 +117,11 @@ sleep:
 
 define i32 @pullback_parallel(ptr %context, ptr %kernel, ptr %list, i64 %parts, ptr %scratch) nounwind {
 start:
+  %started = call i64 @llvm.readcyclecounter()
+  %rest = load i64, ptr getelementptr (%Job, ptr @pullback_job, i64 0, i32 7)
+  %resting = icmp ult i64 %started, %rest
+  br i1 %resting, label %alone, label %try
+try:
   %was = atomicrmw xchg ptr @pullback_job, i64 1 acquire
   %free = icmp eq i64 %was, 0
   br i1 %free, label %describe, label %alone
@@ -160,6 +168,7 @@ posted:
   br i1 %all, label %help, label %post
 help:
   call void @work(i64 0)
+  %worked = call i64 @llvm.readcyclecounter()
   br label %collect
 collect:
   %awaited = phi i64 [1, %help], [%collected, %finished]
@@ -179,6 +188,14 @@ wait:
   br i1 %patient, label %watch, label %yield
 yield:
   call i32 @sched_yield()
+  %time = call i64 @llvm.readcyclecounter()
+  %waited = sub i64 %time, %worked
+  %useful = sub i64 %worked, %started
+  %stalled = icmp ugt i64 %waited, %useful
+  %pause = mul i64 %waited, REST
+  %resume = add i64 %time, %pause
+  %until = select i1 %stalled, i64 %resume, i64 0
+  store i64 %until, ptr getelementptr (%Job, ptr @pullback_job, i64 0, i32 7)
   %yields = add i64 %rounds, 1
   %long = icmp eq i64 %yields, 128
   br i1 %long, label %poll, label %watch
@@ -262,6 +279,7 @@ def services_text() -> str:
         "ASLEEP": 3,
         "SPINS": _SPINS,
         "CHUNKS": _CHUNKS_PER_THREAD,
+        "REST": _REST,
         "PAUSE": pause,
     }
     text = CONTEXT + _TEXT
