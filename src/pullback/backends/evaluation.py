@@ -4,6 +4,7 @@ Inside a vectorised loop an expression is a vector if it depends on the loop's v
 """
 
 from collections.abc import Sequence
+from itertools import count
 from typing import NamedTuple
 
 from pullback.backends.operations import Operations
@@ -17,6 +18,7 @@ from pullback.core.dtypes import BOOL, INT32, INT64, DType
 
 # Room for the lanes of a last vector that lie beyond a loop's end.
 _OVERSHOOT = 256
+_opaque_numbers = count()
 
 
 class Lanes(NamedTuple):
@@ -62,13 +64,13 @@ class Evaluator(ScopedWriter):
         """Return the result of a function of the C library."""
         raise NotImplementedError
 
-    def instruction_for(self, expr: Expr) -> Value | None:
-        """Return the value of an operation that has a definition, if the target has something better."""
-        return None
+    def defined(self, expr: Expr) -> Value:
+        """Return the value of an operation that has a definition. A target may have something better."""
+        return self.value(scalar.REAL_DEFINITIONS[expr.op](*expr.args))
 
     def opaque(self, value: Value) -> Expr:
         """Return an expression that stands for a value that has been written."""
-        expr = node("opaque", value.dtype, (), (id(self), self.fresh("")))
+        expr = node("opaque", value.dtype, (), next(_opaque_numbers))
         self.remember(expr, value)
         return expr
 
@@ -127,7 +129,7 @@ class Evaluator(ScopedWriter):
         if op == "rarely":
             return self._rarely(*args)
         if op in scalar.REAL_DEFINITIONS:
-            return self.instruction_for(expr) or self.value(scalar.REAL_DEFINITIONS[op](*args))
+            return self.defined(expr)
         if op == "convert" and (expr.dtype in dtypes.HALF or args[0].dtype in dtypes.HALF):
             return self.value(_half_conversion(args[0], expr.dtype))
         if op in ("floordiv", "mod") and args[0].low < 0:

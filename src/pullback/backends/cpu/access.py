@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pullback.backends.cpu.mathematics import Definitions, Mathematics
 from pullback.backends.cpu.packing import LONGEST_SHUFFLED_STRIDE
-from pullback.backends.evaluation import Evaluator, components
+from pullback.backends.evaluation import components
 from pullback.backends.scopes import Value
 from pullback.backends.text import literal, type_of
 from pullback.compiler import index, scalar
@@ -38,11 +39,11 @@ def memory_dtype(tensor: Tensor) -> DType:
     return UINT8 if tensor.dtype is BOOL else dtypes.real_dtype(tensor.dtype)
 
 
-class Accessor(Evaluator):
+class Accessor(Mathematics):
     """A subclass supplies `pointer`."""
 
-    def __init__(self, private: dict[Tensor, int]) -> None:
-        super().__init__()
+    def __init__(self, definitions: Definitions, private: dict[Tensor, int]) -> None:
+        super().__init__(definitions)
         self.private = private
 
     def pointer(self, storage: Tensor) -> str:

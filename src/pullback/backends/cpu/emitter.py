@@ -13,11 +13,12 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from pullback.backends.cpu.access import Accessor, memory_dtype
+from pullback.backends.cpu.mathematics import Definitions
 from pullback.backends.cpu.native import Processor
 from pullback.backends.cpu.tile import tile_function, transposition_function
 from pullback.backends.cpu.units import Effort, Functions
 from pullback.backends.evaluation import Lanes, components, from_components, neutral_element
-from pullback.backends.scopes import ScopedWriter, Value
+from pullback.backends.scopes import Value
 from pullback.backends.text import type_of
 from pullback.compiler import index, scalar
 from pullback.compiler.contracting import all_accesses, count_accesses
@@ -36,10 +37,9 @@ from pullback.compiler.statements import (
     Tile,
     Transposition,
     While,
-    is_nest,
 )
 from pullback.core import dtypes
-from pullback.core.dtypes import FLOAT32, INT32, INT64, DType
+from pullback.core.dtypes import INT32, INT64, DType
 
 _PARAMETERS = "(ptr %arguments, i64 %begin, i64 %end, ptr %scratch, ptr %context)"
 # A nest with this much work is worth a call; and a function holds about this many instructions at most.
@@ -48,6 +48,7 @@ _LONGEST_FUNCTION = 4000
 # A body longer than this is masked in every step instead of being written again for the last.
 _LONGEST_REPEATED = 24
 _WIDEST_MARGIN = 1 << 20
+_MANY_STEPS = 100
 # Work between two looks for Ctrl-C: some tens of milliseconds.
 _WORK_BETWEEN_POLLS = 1 << 27
 # A nest's vectors and tiles get through about this much more work in that time.
@@ -62,6 +63,8 @@ class Module:
         self.totals = all_accesses(program)
         self.supplied = {x.storage: at for at, x in enumerate([*program.inputs, *program.outputs])}
         self.functions = Functions()
+        self.definitions = Definitions(self.functions, target)
+        self.is_long = sum(statement.length for statement in program.body) > _LONGEST_FUNCTION
         # The bytes before and after the arena and the scratch areas that loads may touch.
         self.margin = 0
 
@@ -86,19 +89,10 @@ def _steps_of(loop: Loop) -> Expr:
     return loop.limit or index.index(loop.steps)
 
 
-def _inline_length(statement: Statement) -> int:
-    return 2 * len(statement.accesses) if _is_outlined(statement) else statement.length
-
-
-def _is_outlined(statement: Statement) -> bool:
-    return isinstance(statement, Loop) and (
-        statement.threaded or (is_nest(statement) and statement.work >= _SMALLEST_OUTLINED)
-    )
-
-
 class _Function(Accessor):
     def __init__(self, module: Module, body: Sequence[Statement], caller: _Function | None) -> None:
-        super().__init__(module.program.private)
+        super().__init__(module.definitions, module.program.private)
+        self.runs = caller.runs if caller else 1
         self.module, self.caller = module, caller
         self.accesses: Counter[Tensor] = count_accesses(body)
         self.pointers: dict[Tensor, str] = {}
@@ -107,8 +101,7 @@ class _Function(Accessor):
         self.accumulators: dict[Store, _Accumulator] = {}
         self.may_fail = False
         # Whether the function has a loop, or is called from one.
-        self.in_loop: bool = caller is not None and (caller.in_loop or len(caller.scopes) > 1)
-        self.is_hot = self.in_loop
+        self.is_hot = self.runs > 1
         self.arena = ""
 
     @property
@@ -161,51 +154,6 @@ class _Function(Accessor):
         )
         return self.in_prologue(f"getelementptr i8, ptr {self.arena}, i64 {plan.arena[storage]}")
 
-    def library_call(self, name: str, operands: Sequence[str], dtype: DType, lanes: int) -> str:
-        name, element, vector = name + "f" * (dtype is FLOAT32), type_of(dtype), type_of(dtype, lanes)
-        if lanes == 1:
-            return self.let(f"call {element} @{name}({element} {operands[0]})")
-        writer = ScopedWriter()
-        slot = writer.let(f"alloca {vector}")
-        writer.do(f"store {vector} %x, ptr {slot}")
-        with writer.counting("0", str(lanes), 1) as lane:
-            at = writer.let(f"getelementptr {element}, ptr {slot}, i64 {lane}")
-            x = writer.let(f"load {element}, ptr {at}")
-            writer.do(f"store {element} {writer.let(f'call {element} @{name}({element} {x})')}, ptr {at}")
-        writer.do(f"ret {vector} {writer.let(f'load {vector}, ptr {slot}')}")
-        # This convention saves the caller's registers here, where it is rare, and not in the caller's loop.
-        function = self.module.functions.define(
-            f"preserve_allcc {vector}",
-            "\n".join([f"({vector} %x) nounwind {{", *writer.lines, "}"]),
-            Effort.SHARED,
-            f"{name}_{lanes}",
-        )
-        return self.let(f"call preserve_allcc {vector} {function}({vector} {operands[0]})")
-
-    def instruction_for(self, expr: Expr) -> Value | None:
-        if expr.op != "scale" or not self.module.target.has("avx512f"):
-            return None
-        lanes, native = max(self.value(arg).lanes for arg in expr.args), 64 // expr.dtype.itemsize
-        if lanes not in (native, 2 * native):
-            return None
-        operands, operations, depth = self._prepare(expr.args, expr)
-        kind, name = type_of(expr.dtype, native), f"scalef.p{'s' if expr.dtype is FLOAT32 else 'd'}.512"
-        halves = []
-        for start in range(0, lanes, native):
-            x, power = (
-                x
-                if lanes == native
-                else self.shuffle(operations.type, x, "poison", range(start, start + native))
-                for x in operands
-            )
-            halves.append(
-                self.let(
-                    f"call {kind} @llvm.x86.avx512.mask.{name}({kind} {x}, {kind} {power}, {kind} poison, i{native} -1, i32 4)"
-                )
-            )
-        text = halves[0] if lanes == native else self.shuffle(kind, halves[0], halves[1], range(lanes))
-        return Value(text, expr.dtype, lanes, depth)
-
     def _check(self, status: str) -> None:
         """Leave the function if a status is a failure."""
         self.may_fail, name = True, self.fresh("failed")
@@ -242,20 +190,30 @@ class _Function(Accessor):
         if callee.may_fail:
             self._check(status)
 
+    def _is_outlined(self, statement: Statement) -> bool:
+        if not isinstance(statement, Loop) or statement.is_block:
+            return isinstance(statement, Loop) and statement.threaded
+        # A long program repeats its kernels, and what is left between their calls is quick to compile.
+        repeats = self.module.is_long and self.runs == 1 and statement.steps > statement.lanes
+        return statement.threaded or repeats or statement.work >= _SMALLEST_OUTLINED
+
+    def _inline_length(self, statement: Statement) -> int:
+        return 2 * len(statement.accesses) if self._is_outlined(statement) else statement.length
+
     def statements(self, statements: Sequence[Statement]) -> None:
         """Write the statements of a block, in functions of their own where they are long."""
         runs: list[list[Statement]] = [[]]
         length = 0
         for statement in statements:
-            length += _inline_length(statement)
+            length += self._inline_length(statement)
             if length > _LONGEST_FUNCTION and runs[-1]:
                 runs.append([])
-                length = _inline_length(statement)
+                length = self._inline_length(statement)
             runs[-1].append(statement)
         for run in runs:
             writer = self if len(runs) == 1 else _Function(self.module, run, self)
             for statement in run:
-                writer._statement(statement, _is_outlined(statement))
+                writer._statement(statement, self._is_outlined(statement))
             if writer is not self:
                 self._call(writer)
 
@@ -266,20 +224,20 @@ class _Function(Accessor):
         elif isinstance(statement, Loop):
             if outlined or statement.threaded:
                 callee = _Function(self.module, [statement], self)
-                callee._loop(statement)
+                callee._repeated(statement)
                 unit = statement.grain * statement.lanes
                 self._call(
                     callee, (_steps_of(statement) + (unit - 1)) // unit if statement.threaded else None
                 )
             else:
-                self._loop(statement)
+                self._repeated(statement)
         elif isinstance(statement, Copy):
             target, source = self.pointer(statement.target.storage), self.pointer(statement.source.storage)
             self.do(
                 f"call void @llvm.memcpy(ptr {target}, ptr {source}, i64 {statement.target.nbytes}, i1 false)"
             )
         elif isinstance(statement, While):
-            self._while(statement)
+            self._repeated(statement)
         elif isinstance(statement, Switch):
             self._switch(statement)
         elif isinstance(statement, Tile):
@@ -363,8 +321,17 @@ class _Function(Accessor):
             )
         return []
 
+    def _repeated(self, loop: Loop | While) -> None:
+        runs = self.runs
+        self.runs *= -(-loop.steps // loop.lanes) if isinstance(loop, Loop) else _MANY_STEPS
+        self.is_hot |= self.runs > 1
+        if isinstance(loop, Loop):
+            self._loop(loop)
+        else:
+            self._while(loop)
+        self.runs = runs
+
     def _loop(self, loop: Loop) -> None:
-        self.is_hot |= loop.steps > loop.lanes
         if loop.is_block:
             begin, end = ("%begin", "%end") if loop.threaded else ("0", str(loop.steps))
             with self.counting(begin, end, 1) as counter:
@@ -447,7 +414,6 @@ class _Function(Accessor):
             self._check(self.let("call i32 @pullback_poll(ptr %context)"))
 
     def _while(self, loop: While) -> None:
-        self.is_hot = True
         name, flag, counter = (
             self.fresh("while"),
             self.pointer(loop.flag.storage),
