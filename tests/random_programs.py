@@ -43,6 +43,7 @@ NARROW = [
 SIZES = {
     "tiny": ([1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 0], 500),
     "medium": ([1, 2, 3, 4, 5, 6, 7, 8, 12, 15, 16, 17, 24, 31, 32, 33, 48, 63, 64, 65, 100, 129], 20_000),
+    "points": ([2, 3, 3, 3, 4, 9, 24, 33, 100, 257], 20_000),
     "large": (
         [2, 3, 6, 17, 64, 65, 96, 127, 128, 200, 256, 257, 513, 1000, 2049, 4097, 16385, 70001], MOST_ELEMENTS
     ),
@@ -90,7 +91,7 @@ def generate(seed):
     rng = Random(seed)
     mode = rng.choice(["jit", "jit", "jit", "vjp", "vjp", "jvp", "vmap", "vmap"])
     dtypes = WIDE + NARROW * (mode in ("jit", "vmap") and rng.random() < 0.5)
-    scale = rng.choice(["tiny"] * 3 + ["medium"] * 5 + ["large"] * 2)
+    scale = rng.choice(["tiny"] * 3 + ["medium"] * 4 + ["points", "large"] * 2)
     sizes, most = SIZES[scale]
     if scale == "large" and mode in ("jvp", "vjp"):  # Their long sums are not exact, and may nearly cancel.
         dtypes = ["float64"] * 4 + ["complex128"]
@@ -109,6 +110,7 @@ def generate(seed):
     names = count(len(inputs))
     # Programs that draw on few operations repeat and combine them more than those that draw on all.
     operations = [*rng.sample(sorted(OPERATIONS), rng.choice([2, 4, 8, len(OPERATIONS)])), "arithmetic"]
+    operations += ["product", "product", "convolve"] * rng.choice([0, 0, 2])
     nesting = rng.choice([0, 0.15, 0.3])
 
     def reference(known):

@@ -46,6 +46,13 @@ def test_a_rule_in_a_loop_is_still_there_for_the_second_derivative(kind, wrapper
     assert_close(grad(grad(looped))(2.0), grad(grad(written_out))(2.0))
 
 
+@every_wrapper
+def test_forward_mode_passes_over_the_reverse_mode_of_a_custom_vjp(wrapper):
+    function = custom_vjp(jnp.sin)
+    function.defvjp(lambda x: (jnp.sin(x), x), lambda x, cotangent: (x**3 * cotangent,))
+    assert pullback.hessian(WRAPPERS[wrapper](function))(2.0) == 12
+
+
 @both_kinds
 def test_python_control_flow_in_a_function_and_its_rule(kind):
     function = with_slope(kind, lambda x: x if x > 0 else 0 * x, lambda x: 2.0 if x > 0 else 3.0)

@@ -3,6 +3,7 @@
 The reference is NumPy with Python's loops and branches, and central differences for each derivative.
 """
 
+import contextlib
 import os
 from random import Random
 from typing import NamedTuple
@@ -15,7 +16,7 @@ import pullback.numpy as jnp
 from pullback import lax
 
 SEEDS = range(600 if os.environ.get("PULLBACK_WHOLE_TABLES") else 60)
-SIZE = 3
+SIZE, STEP = 3, 1e-3
 
 
 class Pair(NamedTuple):
@@ -84,12 +85,19 @@ def scanned(f, g, rng):
     return ours, truth
 
 
+def is_positive(margin):
+    """Decide a branch of the reference, unless differences might straddle it."""
+    if abs(margin) < 5 * STEP:
+        raise ArithmeticError("The point is too near a jump.")
+    return margin > 0
+
+
 def branched(f, g, rng):
     by_scalar = rng.random() < 0.5
-    test = lambda x, s: (s if by_scalar else x[1]) > 0.1
+    margin = lambda x, s: (s if by_scalar else x[1]) - 0.1
     return (
-        lambda x, s: lax.cond(test(x, s), f.ours, lambda x, _: g.ours(x, s), x, s),
-        lambda x, s: (f if test(x, s) else g).truth(x, s),
+        lambda x, s: lax.cond(margin(x, s) > 0, f.ours, lambda x, _: g.ours(x, s), x, s),
+        lambda x, s: (f if is_positive(margin(x, s)) else g).truth(x, s),
     )
 
 
@@ -99,7 +107,7 @@ def looped(f, g, rng):
         return lax.while_loop(lambda state: state[0] < 1, advance, (s, x))[1]
 
     def truth(x, s):
-        while s < 1:
+        while is_positive(1 - s):
             s, x = s + 0.7, f.truth(x, s)
         return x
 
@@ -117,9 +125,6 @@ def program(rng, leaves, combinators, depth):
 def slope(function, step):
     """Return the derivative at 0, with an error of the fourth order in `step`."""
     return (8 * (function(step) - function(-step)) - function(2 * step) + function(-2 * step)) / (12 * step)
-
-
-STEP = 1e-3
 
 
 def forward(f, rng):
@@ -176,8 +181,8 @@ def checkpointed(f, rng):
 def stack(rng):
     transforms = rng.choices([forward, reverse, reverse, mapped, mapped, jitted, checkpointed], k=3)
     derivatives = [each for each in transforms if each in (forward, reverse)]
-    # A while loop has no reverse mode, and a custom VJP must meet reverse mode first.
-    leaves = LEAVES + [REVERSE_ONLY] * 2 * (derivatives[:1] != [forward])
+    # A while loop has no reverse mode, and a custom VJP no forward mode.
+    leaves = LEAVES + [REVERSE_ONLY] * 2 * (forward not in derivatives)
     combinators = [composed, scanned, branched] + [looped] * 2 * (reverse not in derivatives)
     f = program(rng, leaves, combinators, 2)
     for transform in transforms:
@@ -188,8 +193,11 @@ def stack(rng):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_stack_of_transformations_agrees_with_numpy(seed):
     f, order = stack(Random(seed))
-    x, s = np.split(np.random.default_rng(seed).uniform(-1, 1, SIZE + 1), [SIZE])
+    for *x, s in np.random.default_rng(seed).uniform(-1, 1, (100, SIZE + 1)):
+        with contextlib.suppress(ArithmeticError):
+            expected = f.truth(np.array(x), s)
+            break
     with pullback.enable_x64(), pullback.enable_checks():
-        found = f.ours(jnp.asarray(x), jnp.asarray(s[0]))
+        found = f.ours(jnp.asarray(x), jnp.asarray(s))
     tolerance = [1e-12, 1e-9, 1e-7, 1e-5][order]
-    np.testing.assert_allclose(found, f.truth(x, s[0]), tolerance, tolerance, err_msg=f.text)
+    np.testing.assert_allclose(found, expected, tolerance, tolerance, err_msg=f.text)
