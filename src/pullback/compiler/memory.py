@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pullback.compiler.graph import Tensor
-from pullback.compiler.statements import Program, Statement, Switch, is_nest
+from pullback.compiler.statements import Program, Statement, Swap, Switch, is_nest
 
 ALIGNMENT = 64
 _HALF_PAGE = 2048
@@ -76,6 +76,9 @@ def _lifetimes(body: Sequence[Statement]) -> dict[Tensor, list[int]]:
     visit(body)
     # What crosses the edge of a loop is needed in each of its steps.
     for start, end, loop in loops:
+        for swap in loop.children:
+            if isinstance(swap, Swap):
+                spans[swap.source.storage][0] = start
         for tensor, _, _ in loop.accesses:
             span = spans[tensor.storage]
             if span[0] <= start or span[1] > end:

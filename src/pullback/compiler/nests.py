@@ -1,6 +1,7 @@
 """Turns a fused graph into statements: a loop nest for each kernel."""
 
 from collections.abc import Sequence
+from math import prod
 
 from pullback.compiler import index, scalar
 from pullback.compiler.expression import Expr, walk
@@ -110,6 +111,8 @@ class _Nests:
                 old.share(update)
                 rewriter = scalar.Rewriter("load", lambda x: old.load(x.args[0]) if x in loads else x)  # noqa: B023
                 store = Store(update, store.offset, rewriter.rewrite(store.value), store.guard, store.combine)
+            elif loads and len(kernels) == 2 and (box := _large_box(write, update)):
+                return self.beside(update, first.source, write, store, box)
             elif loads:
                 values = Tensor(update.block, tuple(map(index.extent, write.axes)), update.dtype)
                 offset = self.offset(values, write.axes)
@@ -118,6 +121,40 @@ class _Nests:
                 store = Store(update, store.offset, values.load(offset), store.guard, store.combine)
             writes.append(_nest(write, store))
         return [*before, first, *writes]
+
+    def beside(
+        self, update: Update, base: Tensor, write: Write, store: Store, box: Sequence[range]
+    ) -> list[Statement]:
+        """Return an update of most of an array, such as a stencil's, as new values in a box and old ones around it."""
+        value = (
+            scalar.apply(write.combine, base.load(store.offset), store.value)
+            if write.combine
+            else store.value
+        )
+        statements = [_nest(write, Store(update, store.offset, value, store.guard))]
+        for axis, size in enumerate(update.shape):
+            for edge in filter(None, (range(box[axis].start), range(box[axis].stop, size))):
+                slab = [*box[:axis], edge, *map(range, update.shape[axis + 1 :])]
+                axes = index.axes_of(tuple(map(len, slab)))
+                offset = self.offset(update, [at + span.start for at, span in zip(axes, slab, strict=True)])
+                old = base.load(offset)
+                statements.append(
+                    _nest(plain_write(axes, axes, old), Store(update, offset, old, store.guard))
+                )
+        return statements
+
+
+def _large_box(write: Write, tensor: Tensor) -> list[range] | None:
+    """Return the box that a write fills, if it is one at a fixed place and holds more than half of the tensor."""
+    box = [range(position.low, position.high + 1) for position in write.target]
+    moving = [
+        atom for position in write.target for atom, factor in index.split(position)[0].items() if factor == 1
+    ]
+    count = prod(map(len, box))
+    is_filled = moving == [axis for axis in write.axes if axis.op == "variable"] and count == prod(
+        map(index.extent, moving)
+    )
+    return box if is_filled and write.guard is scalar.all_of() and 2 * count > tensor.size else None
 
 
 def _covers(write: Write, tensor: Tensor) -> bool:

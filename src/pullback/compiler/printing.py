@@ -32,6 +32,7 @@ from pullback.compiler.statements import (
     Program,
     Statement,
     Store,
+    Swap,
     Switch,
     Tile,
     Transposition,
@@ -201,7 +202,8 @@ class _Printer:
             pairs = (
                 statement.pairs if isinstance(statement, Moves) else [(statement.target, statement.source)]
             )
-            self.line(f"{self.tensors(x for x, _ in pairs)} = copy {self.tensors(x for _, x in pairs)}")
+            verb = "swap" if isinstance(statement, Swap) else "copy"
+            self.line(f"{self.tensors(x for x, _ in pairs)} = {verb} {self.tensors(x for _, x in pairs)}")
         elif isinstance(statement, Loop):
             notes = [f"grain {statement.grain}"] * bool(statement.grain) + ["threaded"] * statement.threaded
             notes += [f"{statement.lanes} lanes"] * (statement.lanes > 1)

@@ -1,6 +1,8 @@
 """Elides copies by letting tensors share memory. This is what makes updates and loop carries in place."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from pullback.compiler.graph import Tensor
 from pullback.compiler.statements import (
@@ -9,11 +11,14 @@ from pullback.compiler.statements import (
     Moves,
     Statement,
     Store,
+    Swap,
     Switch,
     While,
     descendants,
     is_nest,
 )
+
+_SMALLEST_SWAPPED = 2048
 
 
 def _is_block(statement: Statement) -> bool:
@@ -84,7 +89,7 @@ def _passed_through(switch: Switch) -> list[tuple[Tensor, Tensor]]:
     ]
 
 
-def compute_results_in_place(statements: Sequence[Statement]) -> list[Statement]:
+def compute_results_in_place(statements: Sequence[Statement], in_loop: bool = False) -> list[Statement]:
     """Let each block compute its results where they go, and order the moves that remain."""
     *body, moves = statements
     assert isinstance(moves, Moves)
@@ -106,18 +111,35 @@ def compute_results_in_place(statements: Sequence[Statement]) -> list[Statement]
             if end < start or (end == start and _replaces_element_by_element(body[start], old, new)):
                 new.share(old)
     body = [
-        statement.with_bodies(compute_results_in_place) if _is_block(statement) else statement
+        statement.with_bodies(partial(compute_results_in_place, in_loop=not isinstance(statement, Switch)))
+        if _is_block(statement)
+        else statement
         for statement in body
     ]
-    saves, copies = [], []
     pending = [(target, source) for target, source in moves.pairs if target.storage is not source.storage]
-    overwritten = {target.storage for target, _ in pending}
-    for target, source in pending:
-        if source.storage in overwritten:
-            saves.append(Copy(source.like(), source))
-            source = saves[-1].target
-        copies.append(Copy(target, source))
-    return [*body, *saves, *copies]
+    readers = Counter(source.storage for _, source in pending)
+    # A large result that only one carry takes trades places with it.
+    own = {x for x in written - targets if in_loop and readers[x] == 1 and x.nbytes >= _SMALLEST_SWAPPED}
+    copies = _in_safe_order([pair for pair in pending if pair[1].storage not in own])
+    return [*body, *copies, *[Swap(*pair) for pair in pending if pair[1].storage in own]]
+
+
+def _in_safe_order(pairs: list[tuple[Tensor, Tensor]]) -> list[Statement]:
+    """Order copies so that each reads its source before another overwrites it, saving one value of each cycle."""
+    readers = Counter(source.storage for _, source in pairs)
+    waiting = {target.storage: (target, source) for target, source in pairs}
+    ready = [storage for storage in waiting if not readers[storage]]
+    copies: list[Statement] = []
+    restores: list[Statement] = []
+    while waiting:
+        target, source = waiting.pop(ready.pop()) if (is_free := bool(ready)) else waiting.popitem()[1]
+        copies.append(Copy(target if is_free else (saved := source.like()), source))
+        if not is_free:
+            restores.append(Copy(target, saved))
+        readers[source.storage] -= 1
+        if not readers[source.storage] and source.storage in waiting:
+            ready.append(source.storage)
+    return copies + restores
 
 
 def _replaces_element_by_element(statement: Statement, old: Tensor, new: Tensor) -> bool:

@@ -114,6 +114,10 @@ class Copy(Statement):
         return self.target.size
 
 
+class Swap(Copy):
+    """Ends a step of a loop: a copy after which the source is dead, so the two may trade places instead."""
+
+
 @dataclass(eq=False)
 class Moves(Statement):
     """Ends a block: copies each result, the second of a pair, to the first, all at once."""

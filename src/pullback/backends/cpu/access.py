@@ -56,16 +56,16 @@ class Accessor(Mathematics):
 
     def address(self, storage: Tensor, offset: Expr) -> Value:
         """Return the address at a scalar offset, adding each term in the scope where it changes."""
-        terms, shift = index.split(offset)
+        (terms, shift), start = index.split(offset), self.pointer(storage)
         if not terms and not shift:
-            return Value(self.pointer(storage), None, 1, 0)
-        if known := self.known.get((storage, offset)):
+            return Value(start, None, 1, 0)
+        if known := self.known.get((start, offset)):
             return known
         term, rest = (index.index(shift), offset - shift) if shift else self.deepest_term(offset)
         base, step = self.address(storage, rest), self.widened(term, 1, INT64)
         depth = self.at(max(base.depth, step.depth))
         text = self.let(f"getelementptr {type_of(memory_dtype(storage))}, ptr {base.text}, i64 {step.text}")
-        return self.remember((storage, offset), Value(text, None, 1, depth))
+        return self.remember((start, offset), Value(text, None, 1, depth))
 
     def is_uniform(self, tensor: Tensor, offset: Expr) -> bool:
         """Tell whether all lanes of the current loop, if there are several, access one and the same element."""

@@ -6,7 +6,8 @@ from weakref import WeakValueDictionary
 
 from pullback.backends.cache import cached, key_of
 from pullback.backends.cpu.boundary import Interface, Needs, make_builtin
-from pullback.backends.cpu.emitter import Module
+from pullback.backends.cpu.emitter import write_program
+from pullback.backends.cpu.frames import Module
 from pullback.backends.cpu.native import Library, Processor
 from pullback.backends.cpu.schedule import schedule
 from pullback.backends.cpu.services import services
@@ -57,7 +58,7 @@ def translate(program: Program, target: Processor) -> bytes:
     """Return the needs and the object code of a scheduled program, as an entry of the cache."""
     plan = plan_memory(program)
     module = Module(program, plan, target)
-    functions = module.write()
+    functions = write_program(module)
     show("llvm", functions.text)
     uses_services = any(name.startswith("pullback_") for name in functions.references())
     releases_lock = uses_services or sum(statement.work for statement in program.body) >= _SMALLEST_UNLOCKED

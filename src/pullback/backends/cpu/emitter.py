@@ -1,36 +1,28 @@
-"""Writes a scheduled program as an LLVM module.
-
-Every function has one signature: a list of addresses, a range of work, the thread's scratch area and the call's
-context. It returns a status. A kernel finds its tensors in the list, so that equal kernels compile once.
-"""
+"""Writes the statements of a scheduled program as LLVM functions."""
 
 from __future__ import annotations
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
-from pullback.backends.cpu.access import Accessor, memory_dtype
-from pullback.backends.cpu.mathematics import Definitions
-from pullback.backends.cpu.native import Processor
+from pullback.backends.cpu.frames import LONGEST_FUNCTION, Frame, Module
 from pullback.backends.cpu.tile import tile_function, transposition_function
 from pullback.backends.cpu.units import Effort, Functions
 from pullback.backends.evaluation import Lanes, components, from_components, neutral_element
 from pullback.backends.scopes import Value
 from pullback.backends.text import type_of
 from pullback.compiler import index, scalar
-from pullback.compiler.contracting import all_accesses, count_accesses
+from pullback.compiler.contracting import count_accesses
 from pullback.compiler.expression import Expr, node, variable
 from pullback.compiler.graph import Formula, Tensor
-from pullback.compiler.memory import ALIGNMENT, Plan, aligned
 from pullback.compiler.statements import (
     Copy,
     HostCall,
     LibraryCall,
     Loop,
-    Program,
     Statement,
     Store,
     Switch,
@@ -41,39 +33,15 @@ from pullback.compiler.statements import (
 from pullback.core import dtypes
 from pullback.core.dtypes import INT32, INT64, DType
 
-_PARAMETERS = "(ptr %arguments, i64 %begin, i64 %end, ptr %scratch, ptr %context)"
-# A nest with this much work is worth a call; and a function holds about this many instructions at most.
+# A nest with this much work is worth a call.
 _SMALLEST_OUTLINED = 4000
-_LONGEST_FUNCTION = 4000
 # A body longer than this is masked in every step instead of being written again for the last.
 _LONGEST_REPEATED = 24
-_WIDEST_MARGIN = 1 << 20
 _MANY_STEPS = 100
 # Work between two looks for Ctrl-C: some tens of milliseconds.
 _WORK_BETWEEN_POLLS = 1 << 27
 # A nest's vectors and tiles get through about this much more work in that time.
 _NEST_SPEEDUP = 16
-
-
-class Module:
-    """The functions of one program."""
-
-    def __init__(self, program: Program, plan: Plan, target: Processor) -> None:
-        self.program, self.plan, self.target = program, plan, target
-        self.totals = all_accesses(program)
-        self.supplied = {x.storage: at for at, x in enumerate([*program.inputs, *program.outputs])}
-        self.functions = Functions()
-        self.definitions = Definitions(self.functions, target)
-        self.is_long = sum(statement.length for statement in program.body) > _LONGEST_FUNCTION
-        # The bytes before and after the arena and the scratch areas that loads may touch.
-        self.margin = 0
-
-    def write(self) -> Functions:
-        """Return the program's functions, of which `program` is the entry point."""
-        main = _Function(self, self.program.body, None)
-        main.statements(self.program.body)
-        self.functions.define("i32", main.text(), main.effort, "program")
-        return self.functions
 
 
 class _Accumulator(NamedTuple):
@@ -89,106 +57,18 @@ def _steps_of(loop: Loop) -> Expr:
     return loop.limit or index.index(loop.steps)
 
 
-class _Function(Accessor):
-    def __init__(self, module: Module, body: Sequence[Statement], caller: _Function | None) -> None:
-        super().__init__(module.definitions, module.program.private)
-        self.runs = caller.runs if caller else 1
-        self.module, self.caller = module, caller
-        self.accesses: Counter[Tensor] = count_accesses(body)
-        self.pointers: dict[Tensor, str] = {}
-        # What the caller passes: storages, and the variables of its loops.
-        self.captured: list[Tensor | Expr] = []
+def write_program(module: Module) -> Functions:
+    """Return the functions of a module's program, of which `program` is the entry point."""
+    main = _Function(module, module.program.body, None)
+    main.statements(module.program.body)
+    module.functions.define("i32", main.text(), main.effort, "program")
+    return module.functions
+
+
+class _Function(Frame):
+    def __init__(self, module: Module, body: Sequence[Statement], caller: Frame | None) -> None:
+        super().__init__(module, body, caller)
         self.accumulators: dict[Store, _Accumulator] = {}
-        self.may_fail = False
-        # Whether the function has a loop, or is called from one.
-        self.is_hot = self.runs > 1
-        self.arena = ""
-
-    @property
-    def effort(self) -> Effort:
-        return Effort.FULL if self.is_hot else Effort.QUICK
-
-    def text(self) -> str:
-        return "\n".join(
-            [f"{_PARAMETERS} nounwind {{", *self.prologue, *self.scopes[0].lines, "  ret i32 0", "}"]
-        )
-
-    def _argument(self, position: int, kind: str) -> str:
-        return self.in_prologue(
-            f"load {kind}, ptr {self.in_prologue(f'getelementptr i64, ptr %arguments, i64 {position}')}"
-        )
-
-    def _captured(self, item: Tensor | Expr, kind: str) -> str:
-        self.captured.append(item)
-        return self._argument(len(self.captured) - 1, kind)
-
-    def outer_variable(self, variable: Expr) -> Value:
-        return Value(self._captured(variable, "i64"), INT64, 1, 0)
-
-    def may_read_around(self, storage: Tensor, distance: int) -> bool:
-        plan = self.module.plan
-        if distance > _WIDEST_MARGIN or not (storage in plan.arena or storage in plan.scratch):
-            return False
-        self.module.margin = max(self.module.margin, aligned(distance))
-        return True
-
-    def pointer(self, storage: Tensor) -> str:
-        if storage not in self.pointers:
-            self.pointers[storage] = self._find(storage)
-        return self.pointers[storage]
-
-    def _find(self, storage: Tensor) -> str:
-        module, plan = self.module, self.module.plan
-        if storage in plan.scratch:
-            return self.in_prologue(f"getelementptr i8, ptr %scratch, i64 {plan.scratch[storage]}")
-        if storage in plan.stack and self.accesses[storage] == module.totals[storage]:
-            size, unit = storage.nbytes * self.private.get(storage, 1), memory_dtype(storage)
-            alignment = min(ALIGNMENT, 1 << max(size - 1, 1).bit_length())
-            return self.in_prologue(f"alloca [{size // unit.itemsize} x {type_of(unit)}], align {alignment}")
-        if self.caller is not None:
-            return self._captured(storage, "ptr")
-        if storage in module.supplied:
-            return self._argument(module.supplied[storage], "ptr")
-        self.arena = self.arena or self._argument(
-            len(module.program.inputs) + len(module.program.outputs), "ptr"
-        )
-        return self.in_prologue(f"getelementptr i8, ptr {self.arena}, i64 {plan.arena[storage]}")
-
-    def _check(self, status: str) -> None:
-        """Leave the function if a status is a failure."""
-        self.may_fail, name = True, self.fresh("failed")
-        self.do(f"br i1 {self.let(f'icmp ne i32 {status}, 0')}, label %{name}, label %{name}.not")
-        self.label(name)
-        self.do(f"ret i32 {status}")
-        self.label(f"{name}.not")
-
-    def _list(self, items: Sequence[Tensor | Expr]) -> str:
-        """Return the address of a list of these tensors' addresses and variables' values."""
-        words = [
-            f"ptr {self.pointer(x.storage)}" if isinstance(x, Tensor) else f"i64 {self.value(x).text}"
-            for x in items
-        ]
-        self.here()
-        slots = self.in_prologue(f"alloca [{len(words)} x i64]")
-        for position, word in enumerate(words):
-            self.do(f"store {word}, ptr {self.let(f'getelementptr i64, ptr {slots}, i64 {position}')}")
-        return slots
-
-    def _call(self, callee: _Function, parts: Expr | None = None) -> None:
-        """Call a function, or have the threads call it for each of `parts`."""
-        count = parts and self.value(parts).text
-        name, arguments = (
-            self.module.functions.define("i32", callee.text(), callee.effort),
-            self._list(callee.captured),
-        )
-        if parts:
-            status = self.let(
-                f"call i32 @pullback_parallel(ptr %context, ptr {name}, ptr {arguments}, i64 {count}, ptr %scratch)"
-            )
-        else:
-            status = self.let(f"call i32 {name}(ptr {arguments}, i64 0, i64 0, ptr %scratch, ptr %context)")
-        if callee.may_fail:
-            self._check(status)
 
     def _is_outlined(self, statement: Statement) -> bool:
         if not isinstance(statement, Loop) or statement.is_block:
@@ -206,7 +86,7 @@ class _Function(Accessor):
         length = 0
         for statement in statements:
             length += self._inline_length(statement)
-            if length > _LONGEST_FUNCTION and runs[-1]:
+            if length > LONGEST_FUNCTION and runs[-1]:
                 runs.append([])
                 length = self._inline_length(statement)
             runs[-1].append(statement)
@@ -232,10 +112,7 @@ class _Function(Accessor):
             else:
                 self._repeated(statement)
         elif isinstance(statement, Copy):
-            target, source = self.pointer(statement.target.storage), self.pointer(statement.source.storage)
-            self.do(
-                f"call void @llvm.memcpy(ptr {target}, ptr {source}, i64 {statement.target.nbytes}, i1 false)"
-            )
+            self._copy(statement)
         elif isinstance(statement, While):
             self._repeated(statement)
         elif isinstance(statement, Switch):
@@ -328,15 +205,16 @@ class _Function(Accessor):
         if isinstance(loop, Loop):
             self._loop(loop)
         else:
-            self._while(loop)
+            with self._swapping(loop.body) as start_step:
+                self._while(loop, start_step)
         self.runs = runs
 
     def _loop(self, loop: Loop) -> None:
         if loop.is_block:
             begin, end = ("%begin", "%end") if loop.threaded else ("0", str(loop.steps))
-            with self.counting(begin, end, 1) as counter:
+            with self._swapping(loop.body) as start_step, self.counting(begin, end, 1) as counter:
                 self.remember(loop.variable, Value(counter, INT64, 1, self.here()))
-                self.statements(loop.body)
+                self.statements(start_step())
                 if loop.work > _WORK_BETWEEN_POLLS:
                     self._poll(counter, loop.work // loop.steps)
             return
@@ -413,7 +291,7 @@ class _Function(Accessor):
         with self.when(is_due, unlikely=True):
             self._check(self.let("call i32 @pullback_poll(ptr %context)"))
 
-    def _while(self, loop: While) -> None:
+    def _while(self, loop: While, start_step: Callable[[], Sequence[Statement]]) -> None:
         name, flag, counter = (
             self.fresh("while"),
             self.pointer(loop.flag.storage),
@@ -426,7 +304,7 @@ class _Function(Accessor):
         self.do(f"br label %{name}")
         self.label(name)
         with self.when(self.let(f"icmp ne i8 {self.let(f'load i8, ptr {flag}')}, 0")):
-            self.statements(loop.body)
+            self.statements(start_step())
             self.here()
             steps = self.let(f"load i64, ptr {counter}")
             self.do(f"store i64 {self.let(f'add i64 {steps}, 1')}, ptr {counter}")

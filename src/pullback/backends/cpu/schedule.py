@@ -6,12 +6,14 @@ from itertools import groupby
 
 from pullback.backends.cpu.costs import Costs
 from pullback.backends.cpu.packing import Packer, Surrounding, as_transposition
+from pullback.compiler import scalar
 from pullback.compiler.builder import Machine
 from pullback.compiler.contracting import all_accesses, confinements, contract, count_accesses
 from pullback.compiler.expression import variable
 from pullback.compiler.graph import Tensor
 from pullback.compiler.reshaping import substituted
 from pullback.compiler.statements import (
+    Copy,
     HostCall,
     LibraryCall,
     Loop,
@@ -28,6 +30,7 @@ from pullback.compiler.statements import (
 _SMALLEST_SHARED = 12_000
 _SMALLEST_SHARED_ALONE = 100_000
 _MUCH_WORK = 4_000_000
+_SMALLEST_SHARED_COPY = 256 << 10
 # The share of a nest's cost that its scalar statements may have before they get loops of their own, and the
 # numbers of rows that those loops may take at a time.
 _MOST_SCALAR_SHARE = 0.25
@@ -56,6 +59,10 @@ class _Scheduler:
                 scheduled += self._nest(statement, around, may_share)
             elif statement.children:
                 scheduled += self._around_blocks(statement, around, may_share)
+            elif type(statement) is Copy and may_share and statement.target.nbytes >= _SMALLEST_SHARED_COPY:
+                at = variable("i0", statement.target.size)
+                store = Store(statement.target, at, statement.source.load(at), scalar.all_of())
+                scheduled += self._nest(Loop(at, [store], 1, True), around, may_share, is_copy=True)
             else:
                 scheduled.append(statement)
         return scheduled
