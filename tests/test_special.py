@@ -223,6 +223,17 @@ def test_derivatives_at_awkward_points(function, x, expected):
     assert_close(grad(function)(x), expected, 1e-8)
 
 
+def test_the_lower_tail_of_a_huge_shape():
+    """SciPy is wrong here, so the truth is the sum of the series."""
+    a, x = 1e8, 1e8 - 6e4
+    total = 1 + np.cumprod(x / (a + np.arange(1, 200_000))).sum()
+    tail = total * np.exp(a * np.log1p((x - a) / a) - (x - a) - 1 / (12 * a)) / np.sqrt(2 * np.pi * a)
+    for wrap in (jit, lambda function: function):
+        assert_close(wrap(special.gammainc)(a, x), tail, 1e-9, 0)
+        assert_close(wrap(special.gammaincinv)(a, tail), x, 1e-13)
+        assert_close(wrap(special.gammainccinv)(a, 1 - tail), x, 1e-9)
+
+
 def test_whole_numbers_are_exact_under_jit():
     n = np.arange(17.0)
     np.testing.assert_array_equal(jit(special.factorial)(n), np.cumprod(np.maximum(n, 1)))

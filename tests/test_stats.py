@@ -141,6 +141,18 @@ def test_tails(name, kind, arguments):
     assert_close(functions(name)[kind](*arguments), getattr(getattr(scipy.stats, name), kind)(*arguments))
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("poisson", (1e5, 1e5)), ("gamma", (1e5, 1e5)), ("binom", (5e4, 1e5, 0.5)), ("nbinom", (1e5, 1e5, 0.5))],
+)
+def test_large_counts_in_single_precision(name, arguments):
+    kind = "logpdf" if name == "gamma" else "logpmf"
+    expected = getattr(getattr(scipy.stats, name), kind)(*arguments)
+    with pullback.enable_x64(False):
+        for function in functions(name)[kind], jit(functions(name)[kind]):
+            assert_close(function(*arguments), expected, 1e-6)
+
+
 def test_parameters_out_of_range_give_nan():
     calls = (
         stats.gamma.pdf(1, -1),

@@ -167,6 +167,7 @@ STRAIGHT = [
     row("logit", lambda p: mp.log(p / (1 - p)), CHANCE),
 ]
 
+# mpmath loses digits in zeta, expint and hyp1f1 at some arguments, so those get more of them.
 EXPANDED = [
     row("gamma", lambda x: mp.gamma(x) if x > 0 or x % 1 else None, (-180, 180)),
     row("betaln", lambda a, b: mp.log(mp.beta(a, b)), (1e-9, 1e15), (1e-9, 1e15), floor=ONE),
@@ -186,7 +187,7 @@ EXPANDED = [
     row("owens_t", owens_t, (1e-6, 30), (1e-6, 100)),
     row("exp1", saturating(mp.e1), POSITIVE),
     row("expi", mp.ei, (-750, 750), floor=lambda x: 0.2 < x < 0.6),
-    row("expn", mp.expint, ORDER, (1e-9, 750)),
+    row("expn", mp.workdps(200)(mp.expint), ORDER, (1e-9, 750)),
     row("sici (sine)", mp.si, ALL, function=lambda x: special.sici(x)[0]),
     row("sici (cosine)", mp.ci, POSITIVE, floor=lambda x: 1 / (x + 1), function=lambda x: special.sici(x)[1]),
     row("spence", lambda x: mp.polylog(2, 1 - x).real, POSITIVE),
@@ -194,6 +195,6 @@ EXPANDED = [
     row("yn", mp.bessely, ORDER, (1e-6, 3e3), floor=ENVELOPE),
     row("iv", mp.besseli, ORDER, (1e-6, 720)),
     row("kn", mp.besselk, ORDER, (1e-6, 700)),
-    row("hyp1f1", mp.hyp1f1, (-20, 20), (0.1, 20), (-1e3, 500)),
+    row("hyp1f1", mp.workdps(400)(mp.hyp1f1), (-20, 20), (0.1, 20), (-1e3, 500)),
     row("hyp2f1", mp.hyp2f1, (-10, 10), (-10, 10), (0.1, 10), (-5, 1)),
 ]

@@ -22,12 +22,11 @@ INTRODUCTION = f"""\
 Each figure is the largest error found under `jit`, in units in the last place (ULP) of the exact result. A
 correctly rounded function scores 0.5. `python tools/measure_accuracy.py` writes this page.
 
-The reference is mpmath at {DIGITS} digits. Arguments are drawn with a fixed seed, half evenly by magnitude
+The reference is mpmath at {DIGITS}+ digits. Arguments are drawn with a fixed seed, half evenly by magnitude
 (subnormals included) and half evenly by value; an unbounded domain ends at ±12 for the second half. A
 sample can miss the worst case, so a figure is a lower bound on it. A star marks a function with roots in
 its domain: near them the error counts against the function's usual size. Outside `jit`, NumPy and SciPy
-compute these functions, so the last digits may differ. SciPy's `gammainc` and its inverses lose digits in
-the lower tail where the shape exceeds 1e6.
+compute these functions, so the last digits may differ.
 """
 
 WIDE_REMARK = """\

@@ -6,6 +6,7 @@ from functools import cache
 from math import pi, sqrt
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from pullback.core import dtypes
@@ -77,12 +78,22 @@ def _i1e_slope(out: Array, x: Array) -> Array:
     return bessel_i0e_p.apply(x) - sign_p.apply(x) * out - select(near, series, out / select(near, 1, x))
 
 
+def _inverse_erfc(y: NDArray[Any]) -> Any:
+    # SciPy halves its argument first, which rounds a subnormal one.
+    x, y = from_scipy("erfcinv")(y), y.astype(float)
+    if (tiny := (y > 0) & (y < 1e-307)).any():
+        x = np.where(tiny, from_scipy("ndtri_exp")(np.log(y) - np.log(2)) * -sqrt(0.5), x)
+    return x
+
+
 def _function(name: str, in_scipy: str, slope: Callable[[Array, Array], Array]) -> Function:
     return Function(name, FLOATING, from_scipy(in_scipy), lambda dx, out, x: dx * slope(out, x))
 
 
 erfcx_p: Function = _function("erfcx", "erfcx", _erfcx_slope)
-erfc_inv_p = _function("erfc_inv", "erfcinv", lambda out, y: -sqrt(pi) / 2 * erfcx_p.apply(out) / y)
+erfc_inv_p = Function(
+    "erfc_inv", FLOATING, _inverse_erfc, lambda dy, out, y: dy * (-sqrt(pi) / 2 * erfcx_p.apply(out) / y)
+)
 ndtr_p: Function = _function("ndtr", "ndtr", lambda out, x: _density(x))
 log_ndtr_p = _function("log_ndtr", "log_ndtr", lambda out, x: _log_ndtr_slope(x))
 bessel_i1e_p: Function = _function("bessel_i1e", "i1e", _i1e_slope)

@@ -3,14 +3,14 @@
 from pullback.compiler.elementary import special_coefficients as coefficients
 from pullback.compiler.elementary.toolkit import LAYOUTS, at_most, copysign, fitted, real_definition
 from pullback.compiler.expression import Expr
-from pullback.compiler.scalar import apply, select
+from pullback.compiler.scalar import apply, fma, select
 
 
 def _parts(x: Expr) -> tuple[Expr, Expr, Expr]:
-    """Return t = |x| / (|x| + 7), t - 1/2 with all its digits, and the square root of that denominator."""
+    """Return t = |x| / (|x| + 7), t - 1/2 rounded once, and the square root of that denominator."""
     bounded = at_most(abs(x), 1e30)
     reciprocal = 1 / (bounded + 7)
-    return bounded * reciprocal, (bounded * 0.5 - 3.5) * reciprocal, apply("sqrt", abs(x) + 7)
+    return bounded * reciprocal, fma(bounded, reciprocal, -0.5), apply("sqrt", abs(x) + 7)
 
 
 @real_definition

@@ -1,5 +1,6 @@
 """The regularised incomplete gamma functions, their inverses, and the derivative of a gamma sample."""
 
+from functools import partial
 from math import inf, nan, pi
 from typing import Any
 
@@ -42,21 +43,45 @@ def _log_kernel(a: Array, x: Array, log_x: Array) -> Array:
     return where(a < 1, a * log_x - x - lgamma_p.apply(a), large)
 
 
-def _temme(a: Array, x: Array, upper: Array) -> Array:
+def _is_central(a: Any, x: Any) -> Any:
+    return (a > _TEMME_SHAPE) & (abs(x - a) < 0.125 * a)
+
+
+def _temme(a: Any, x: Any, side: Any, sqrt: Any = sqrt, erfcx: Any = erfcx_p.apply) -> tuple[Any, Any]:
+    """Return the tail above (`side` 1) or below as a factor and an exponent, for our arrays or NumPy's."""
     # With r = (x - a) / (x + a), the deviance is a eta**2 / 2 = r**2 (x + a - 2 a r (1/3 + r**2 / 5 + ...)).
     ratio = (x - a) / a / (x / a + 1)
     odd = ratio * polynomial(ratio * ratio, [1 / k for k in range(3, 17, 2)])
     eta = ratio * sqrt(2 * (x / a + 1) - 4 * odd)
-    side = where(upper, 1.0, -1.0)
-    correction = polynomial(1 / a, [polynomial(eta, terms) for terms in _TEMME_TERMS]) / (
-        sqrt(a) * (2 * pi) ** 0.5
-    )
-    return log(0.5 * erfcx_p.apply(side * eta * sqrt(a / 2)) + side * correction) - 0.5 * a * eta * eta
+    correction = polynomial(1 / a, [polynomial(eta, terms) for terms in _TEMME_TERMS]) / sqrt(a)
+    return 0.5 * erfcx(side * eta * sqrt(a / 2)) + side / (2 * pi) ** 0.5 * correction, -0.5 * a * eta * eta
+
+
+def _evaluate_tail(upper: bool, a: NDArray[Any], x: NDArray[Any]) -> Any:
+    value = from_scipy("gammaincc" if upper else "gammainc")(a, x)
+    if (a > _TEMME_SHAPE).any():  # There SciPy cuts its series short, and can lose every digit.
+        a, x = a.astype(float), x.astype(float)
+        factor, exponent = _temme(a, x, np.where(x > a, 1, -1), np.sqrt, from_scipy("erfcx"))
+        tail = factor * np.exp(exponent)
+        value = np.where(_is_central(a, x), np.where((x > a) == upper, tail, 1 - tail), value)
+    return _with_edges(np.where, a, x, value, upper)
+
+
+def _evaluate_quantile(upper: bool, a: NDArray[Any], y: NDArray[Any]) -> Any:
+    x = from_scipy("gammainccinv" if upper else "gammaincinv")(a, y)
+    if (a > _TEMME_SHAPE).any():  # Newton's method repairs what SciPy's short series has done to the root.
+        a, side = a.astype(float), np.where((y > 0.5) != upper, 1, -1)
+        target = np.log(np.minimum(y, 1 - y).astype(float))
+        for _ in range(5):
+            factor, exponent = _temme(a, x, side, np.sqrt, from_scipy("erfcx"))
+            step = (np.log(factor) + exponent - target) * side * factor * x * np.sqrt(2 * pi / a)
+            x = np.where(_is_central(a, x) & np.isfinite(step), x + step, x)
+    return np.where((a > 0) & (a < inf), x, nan)
 
 
 def _log_direct_tail(a: Array, x: Array, log_x: Array) -> tuple[Array, Array]:
     """Return whether the upper tail is the one that converges, and that tail's logarithm."""
-    uniform = (a > _TEMME_SHAPE) & (abs(x - a) < 0.125 * a)
+    uniform = _is_central(a, x)
     upper, small, loops = x > a + 1, a < 1, ~uniform & (a > 0) & (x >= 0) & (x < inf)
     kernel = _log_kernel(a, x, log_x)
     # For a small shape, the alternating series keeps the digits by which the lower tail falls short of 1.
@@ -66,7 +91,8 @@ def _log_direct_tail(a: Array, x: Array, log_x: Array) -> tuple[Array, Array]:
     log_factorial = lgamma_p.apply(raised) + digamma_p.apply(raised) * (a - (raised - 1))
     lower = where(small, a * log_x - log_factorial, kernel - log(a)) + log1p(where(small, a, 1) * total)
     fraction = continued_fraction(x - a + 1, lambda k: (k * (a - k), x - a + 1 + 2 * k), loops & upper)
-    return upper, where(uniform, _temme(a, x, upper), where(upper, kernel + log(fraction), lower))
+    factor, exponent = _temme(a, x, where(upper, 1.0, -1.0))
+    return upper, where(uniform, log(factor) + exponent, where(upper, kernel + log(fraction), lower))
 
 
 def either_tail(direct: Array, logarithm: Array) -> Array:
@@ -92,16 +118,13 @@ def _probability(upper: bool, name: str) -> Expanded:
         side, logarithm = _log_direct_tail(a, x, log(x))
         return _with_edges(where, a, x, either_tail(side == upper, logarithm), upper)  # type: ignore[no-any-return]
 
-    def evaluate(a: NDArray[Any], x: NDArray[Any]) -> Any:
-        return _with_edges(np.where, a, x, from_scipy("gammaincc" if upper else "gammainc")(a, x), upper)
-
     def by_shape(out: Array, a: Array, x: Array) -> Array:
         return (-1 if upper else 1) * igamma_grad_a_p.apply(a, x)
 
     def by_limit(out: Array, a: Array, x: Array) -> Array:
         return (-1 if upper else 1) * _density_p.apply(a, x)
 
-    return builtin(Expanded(name, formula, evaluate, by_shape, by_limit, loops=True))
+    return builtin(Expanded(name, formula, partial(_evaluate_tail, upper), by_shape, by_limit, loops=True))
 
 
 def _density(a: Array, x: Array) -> Array:
@@ -150,7 +173,7 @@ def _quantile(upper: bool, name: str) -> Expanded:
     return Expanded(
         name,
         lambda a, y: _inverse(a, y, upper),
-        lambda a, y: np.where((a > 0) & (a < inf), from_scipy(name)(a, y), nan),
+        partial(_evaluate_quantile, upper),
         lambda out, a, y: sample_slope_p.apply(a, out),
         lambda out, a, y: (-1 if upper else 1) / _density_p.apply(a, out),
         loops=True,

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from math import inf
 from typing import Any, NamedTuple
 
-from pullback import lax, tree
+from pullback import lax
 from pullback import numpy as jnp
+from pullback.core.pytree import tree_map
 from pullback.core.values import Array
 
 # Nocedal and Wright's c1 and c2 for quasi-Newton methods.
@@ -35,7 +36,7 @@ class Search(NamedTuple):
 
 def chosen(condition: Array, if_true: Any, if_false: Any) -> Any:
     """Return one of two pytrees."""
-    return tree.map(lambda x, y: jnp.where(condition, x, y), if_true, if_false)
+    return tree_map(lambda x, y: jnp.where(condition, x, y), if_true, if_false)
 
 
 def _between(best: Trial, other: Trial) -> Array:

@@ -12,6 +12,7 @@ from pullback.lax.special.incomplete_beta import betaincc_p
 from pullback.scipy import special
 from pullback.scipy.special import xlog1py, xlogy
 from pullback.scipy.stats.families import continuous, log_complement
+from pullback.scipy.stats.kernels import gamma_logpdf_p
 
 __all__ = [
     "beta",
@@ -45,10 +46,6 @@ def _log1p_square(x: Array) -> Array:
     """Return `log(1 + x**2)`, also where the square overflows."""
     huge = abs(x) > sqrt(float(jnp.finfo(x.dtype).max)) / 2
     return where(huge, 2, 1) * log1p(where(huge, abs(x), x * x))
-
-
-def _gamma_logpdf(x: Array, a: Array) -> Array:
-    return xlogy(a - 1, x) - x - lgamma(a)
 
 
 def _t_logpdf(x: Array, df: Array) -> Array:
@@ -223,7 +220,7 @@ gamma = continuous(
     "gamma",
     "a",
     support=_HALF_LINE,
-    logpdf=_gamma_logpdf,
+    logpdf=gamma_logpdf_p.apply,
     cdf=lambda x, a: special.gammainc(a, x),
     sf=lambda x, a: special.gammaincc(a, x),
 )
@@ -232,7 +229,7 @@ chi2 = continuous(
     "chi-squared",
     "df",
     support=_HALF_LINE,
-    logpdf=lambda x, df: _gamma_logpdf(x / 2, df / 2) - _LOG_2,
+    logpdf=lambda x, df: gamma_logpdf_p.apply(x / 2, df / 2) - _LOG_2,
     cdf=lambda x, df: special.gammainc(df / 2, x / 2),
     sf=lambda x, df: special.gammaincc(df / 2, x / 2),
 )

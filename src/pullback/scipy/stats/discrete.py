@@ -5,11 +5,12 @@ from math import e, inf, nan, pi
 from pullback import numpy as jnp
 from pullback.core import dtypes
 from pullback.core.values import Array
-from pullback.lax import exp, floor, lgamma, log, log1p
+from pullback.lax import exp, floor, log, log1p
 from pullback.lax.special.expansion import where
 from pullback.primitives.special import polynomial
 from pullback.scipy.special import betaln, gammaincc, xlog1py, xlogy
 from pullback.scipy.stats.families import discrete, publish
+from pullback.scipy.stats.kernels import binomial_logpmf_p, gamma_logpdf_p
 
 __all__ = ["bernoulli", "betabinom", "binom", "geom", "nbinom", "poisson"]
 
@@ -25,7 +26,7 @@ def _log_choose(n: Array, k: Array) -> Array:
 
 
 def _poisson_logpmf(k: Array, mu: Array) -> Array:
-    return xlogy(k, mu) - mu - lgamma(k + 1)
+    return gamma_logpdf_p.apply(mu, k + 1)
 
 
 def _poisson_cdf(k: Array, mu: Array, loc: Array) -> Array:
@@ -62,7 +63,7 @@ binom = discrete(
     "n p",
     lambda n, p: (0, n),
     lambda n, p: (n >= 0) & _is_chance(p),
-    lambda k, n, p: _log_choose(n, k) + xlogy(k, p) + xlog1py(n - k, -p),
+    lambda k, n, p: binomial_logpmf_p.apply(k, n - k, p),
 )
 betabinom = discrete(
     "betabinom",
@@ -81,7 +82,7 @@ nbinom = discrete(
     "n p",
     lambda n, p: (0, inf),
     lambda n, p: (n > 0) & _is_chance(p),
-    lambda k, n, p: where(k == 0, 0, -log(n + k) - betaln(n, k + 1)) + n * log(p) + xlog1py(k, -p),
+    lambda k, n, p: binomial_logpmf_p.apply(n, k, p) - log1p(k / n),
 )
 poisson = discrete("poisson", "Poisson", "mu", lambda mu: (0, inf), lambda mu: mu >= 0, _poisson_logpmf)
 

@@ -8,12 +8,12 @@ from typing import Any
 from pullback import lax, random
 from pullback import numpy as jnp
 from pullback.core import dtypes
+from pullback.core.tree_registry import register_pytree_node
 from pullback.core.values import Array, ArrayLike, is_array_like
 from pullback.numpy.promotion import promote_dtypes
 from pullback.scipy.special import logsumexp, ndtr
 from pullback.scipy.special.promotion import promote_real
 from pullback.scipy.stats import multivariate_normal
-from pullback.tree_util import register_pytree_node_class
 
 __all__ = ["gaussian_kde"]
 
@@ -31,7 +31,6 @@ def _log_mixture(points: Array, centres: Array, weights: Array, covariance: Arra
     )
 
 
-@register_pytree_node_class
 @dataclass(init=False, eq=False)
 class gaussian_kde:
     """An estimate of the density of the points that are the columns of `dataset`.
@@ -167,3 +166,6 @@ class gaussian_kde:
         origin = jnp.zeros_like(self.covariance[0])
         noise = random.multivariate_normal(noise_key, origin, self.covariance, shape, origin.dtype)
         return self.dataset[:, chosen] + jnp.moveaxis(noise, -1, 0)
+
+
+register_pytree_node(gaussian_kde, gaussian_kde.tree_flatten, gaussian_kde.tree_unflatten)
