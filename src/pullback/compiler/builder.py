@@ -208,13 +208,20 @@ class Builder:
         )
 
     def call_library(
-        self, name: str, address: int, arguments: Sequence[Tensor | Overwritten | ShapedArray]
+        self,
+        name: str,
+        address: int,
+        arguments: Sequence[Tensor | Overwritten | ShapedArray],
+        set_threads: int = 0,
     ) -> list[Tensor]:
         """Call a native function that takes only pointers, and return the arguments that it writes.
 
-        Those are the `Overwritten` ones, which are copied first, and the ones given as types.
+        Those are the `Overwritten` ones, which are copied first, and the ones given as types. Given the address of
+        `int set_threads(int)`, which returns the old number, the library is held to one thread for the call.
         """
         self.symbols[symbol := f"library_{name}"] = address
+        if setter := "library_set_threads" if set_threads else None:
+            self.symbols[setter] = set_threads
         written = [
             x.tensor if isinstance(x, Overwritten) else x for x in arguments if not isinstance(x, Tensor)
         ]
@@ -223,7 +230,7 @@ class Builder:
         def call(outputs: Sequence[Tensor]) -> Statement:
             remaining = iter(outputs)
             passed = tuple(x if isinstance(x, Tensor) else next(remaining) for x in arguments)
-            return LibraryCall(symbol, passed, tuple(zip(outputs, starts, strict=True)))
+            return LibraryCall(symbol, passed, tuple(zip(outputs, starts, strict=True)), setter)
 
         inputs = [x for x in (*arguments, *starts) if isinstance(x, Tensor)]
         return self.routine(inputs, [(x.shape, x.dtype) for x in written], call)

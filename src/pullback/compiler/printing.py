@@ -235,7 +235,9 @@ class _Printer:
             starts = [
                 f"{self.tensor(output)} from {self.tensor(start)}" for output, start in statement.outputs
             ]
-            self.line(f"{', '.join(starts)} = {statement.symbol}({self.tensors(statement.arguments)})")
+            self.line(
+                f"{', '.join(starts)} = {statement.symbol}({self.tensors(statement.arguments)}){' alone' * bool(statement.set_threads)}"
+            )
         else:
             assert isinstance(statement, HostCall)
             self.line(

@@ -293,6 +293,8 @@ class LibraryCall(Statement):
     arguments: tuple[Tensor, ...]
     # Each with the tensor that it starts as a copy of, if any.
     outputs: tuple[tuple[Tensor, Tensor | None], ...]
+    # A function that sets the library's number of threads and returns the old one, if the call is to use just one.
+    set_threads: str | None
 
     def own_accesses(self) -> Iterable[Access]:
         written = dict(self.outputs)

@@ -9,6 +9,7 @@ from pullback.core.types import canonical_axis
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy.arithmetic import maximum, minimum
 from pullback.numpy.promotion import as_inexact, as_operand, promote_inexact
+from pullback.numpy.replay import replayed
 from pullback.primitives.arithmetic import sign_p
 from pullback.primitives.elementary import erfc_p, exp_p, expm1_p, log1p_p, log_p, logistic_p, sqrt_p, tanh_p
 from pullback.primitives.elementwise import convert, select
@@ -51,6 +52,7 @@ def _relu(x: Array) -> Array:
     return maximum(x, 0)
 
 
+@replayed
 def relu(x: ArrayLike) -> Array:
     """Return `max(x, 0)`. Its derivative at 0 is 0."""
     return _relu(as_operand("relu", x))
@@ -61,17 +63,20 @@ def _relu6(x: Array) -> Array:
     return minimum(maximum(x, 0), 6)
 
 
+@replayed
 def relu6(x: ArrayLike) -> Array:
     """Return `x` limited to the range from 0 to 6. Its derivative at both ends is 0."""
     return _relu6(as_inexact("relu6", x))
 
 
+@replayed
 def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 1e-2) -> Array:
     """Return `x`, times `negative_slope` where it is negative."""
     value, slope = promote_inexact("leaky_relu", x, negative_slope)
     return select(value >= 0, value, slope * value)
 
 
+@replayed
 def hard_tanh(x: ArrayLike) -> Array:
     """Return `x` limited to the range from -1 to 1. Its derivative at both ends is 1."""
     value = as_operand("hard_tanh", x)
@@ -80,17 +85,20 @@ def hard_tanh(x: ArrayLike) -> Array:
     return value if value.dtype in dtypes.UNSIGNED else select(value < -1, -1, value)
 
 
+@replayed
 def hard_sigmoid(x: ArrayLike) -> Array:
     """Return `relu6(x + 3) / 6`."""
     return _relu6(as_inexact("hard_sigmoid", x) + 3) / 6
 
 
+@replayed
 def hard_silu(x: ArrayLike) -> Array:
     """Return `x * hard_sigmoid(x)`."""
     value = as_inexact("hard_silu", x)
     return value * hard_sigmoid(value)
 
 
+@replayed
 def sigmoid(x: ArrayLike) -> Array:
     """Return `1 / (1 + exp(-x))`."""
     return logistic_p.apply(as_inexact("sigmoid", x))
@@ -106,6 +114,7 @@ def _silu(x: Array) -> Array:
     return x * logistic_p.apply(x)
 
 
+@replayed
 def silu(x: ArrayLike) -> Array:
     """Return `x * sigmoid(x)`."""
     return _silu(as_inexact("silu", x))
@@ -136,6 +145,7 @@ def _exact_gelu(x: Array) -> Array:
     return x * _normal_distribution(x)
 
 
+@replayed
 def gelu(x: ArrayLike, approximate: bool = True) -> Array:
     """Return `x` times the standard normal distribution function, or its usual approximation by tanh."""
     value = as_inexact("gelu", x)
@@ -153,16 +163,19 @@ def _softplus(x: Array) -> Array:
     return maximum(x, 0) + log1p_p.apply(exp_p.apply(-abs(x)))
 
 
+@replayed
 def softplus(x: ArrayLike) -> Array:
     """Return `log(1 + exp(x))`, without overflow."""
     return _softplus(as_inexact("softplus", x))
 
 
+@replayed
 def log_sigmoid(x: ArrayLike) -> Array:
     """Return `log(sigmoid(x))`, without underflow."""
     return -_softplus(-as_inexact("log_sigmoid", x))
 
 
+@replayed
 def mish(x: ArrayLike) -> Array:
     """Return `x * tanh(softplus(x))`."""
     value = as_inexact("mish", x)
@@ -175,6 +188,7 @@ def _log1mexp(x: Array) -> Array:
     return select(x < log(2), log_p.apply(-expm1_p.apply(-x)), log1p_p.apply(-exp_p.apply(-x)))
 
 
+@replayed
 def log1mexp(x: ArrayLike) -> Array:
     """Return `log(1 - exp(-x))`, accurate for both small and large `x`."""
     return _log1mexp(as_inexact("log1mexp", x))
@@ -187,22 +201,26 @@ def _exponential_below_zero(x: Array, alpha: Array, width: Array | None = None) 
     return select(positive, x, alpha * expm1_p.apply(below if width is None else below / width))
 
 
+@replayed
 def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """Return `x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere."""
     return _exponential_below_zero(*promote_inexact("elu", x, alpha))
 
 
+@replayed
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """Return `x` where it is positive, and `alpha * (exp(x / alpha) - 1)` elsewhere."""
     value, scale = promote_inexact("celu", x, alpha)
     return _exponential_below_zero(value, scale, scale)
 
 
+@replayed
 def selu(x: ArrayLike) -> Array:
     """Return `elu` with the scales that keep a mean of 0 and a variance of 1 from layer to layer."""
     return _SELU_SCALE * elu(as_inexact("selu", x), _SELU_ALPHA)
 
 
+@replayed
 def soft_sign(x: ArrayLike) -> Array:
     """Return `x / (abs(x) + 1)`, which is -1 and 1 at the infinities."""
     value = as_inexact("soft_sign", x)
@@ -221,17 +239,20 @@ def _within_one(x: Array) -> Array:
     return minimum(maximum(x, -1), 1)
 
 
+@replayed
 def sparse_plus(x: ArrayLike) -> Array:
     """Return 0 below -1, `x` above 1, and `(x + 1) ** 2 / 4` between."""
     value = as_inexact("sparse_plus", x)
     return select(value >= 1, value, select(value <= -1, 0, (_within_one(value) + 1) ** 2 / 4))
 
 
+@replayed
 def sparse_sigmoid(x: ArrayLike) -> Array:
     """Return the derivative of `sparse_plus`: 0 below -1, 1 above 1, and a line between."""
     return 0.5 * (_within_one(as_inexact("sparse_sigmoid", x)) + 1)
 
 
+@replayed
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """Return `(x + sqrt(x ** 2 + b)) / 2`."""
     value, offset = promote_inexact("squareplus", x, b)
@@ -240,6 +261,7 @@ def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     return 0.5 * select(negative, offset / select(negative, root - value, 1), value + root)
 
 
+@replayed
 def glu(x: ArrayLike, axis: int = -1) -> Array:
     """Return the first half of `x` along `axis`, times the sigmoid of the second half."""
     value = as_inexact("glu", x)

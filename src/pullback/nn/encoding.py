@@ -11,12 +11,14 @@ from pullback.core.dimensions import Dimension
 from pullback.core.tracing import concrete_or_error
 from pullback.core.types import canonical_axis
 from pullback.core.values import Array, Value, as_array
+from pullback.numpy.replay import replayed
 from pullback.primitives.base import inserted
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import iota, reshape
 from pullback.transforms.collectives import axis_index_p, size_of_axis
 
 
+@replayed
 def one_hot(
     x: Any, num_classes: int, *, dtype: Any = None, axis: Hashable = -1, out_sharding: object = None
 ) -> Array:

@@ -11,6 +11,7 @@ from pullback.core.types import Shape, broadcast_shapes, canonical_axis
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy.arithmetic import maximum, real
 from pullback.numpy.promotion import as_inexact, as_operand, promote_inexact
+from pullback.numpy.replay import replayed
 from pullback.primitives.arithmetic import is_finite_p, sign_p
 from pullback.primitives.base import without
 from pullback.primitives.elementary import exp_p, log_p, rsqrt_p
@@ -77,6 +78,7 @@ _differentiable_softmax: Any = custom_jvp(_softmax, nondiff_argnums=(0,))
 _differentiable_softmax.defjvp(_softmax_jvp)
 
 
+@replayed
 def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """Return `exp(x)` scaled to sum to 1 over `axis`. Elements that `where` leaves out are 0."""
     logits = as_inexact("softmax", x)
@@ -96,6 +98,7 @@ def _masked_logits(name: str, mask: Array, x: Array, axis: Axis) -> Array:
     return select(mask, x, select(any_left, -inf, full(x.aval.update(()), 0)))
 
 
+@replayed
 def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """Return the logarithm of `softmax`, without underflow. Elements that `where` leaves out are -inf."""
     logits = as_inexact("log_softmax", x)
@@ -107,6 +110,7 @@ def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -
     return shifted - log_p.apply(_sum(exp_p.apply(shifted), axes))
 
 
+@replayed
 def logsumexp(
     a: ArrayLike,
     axis: Axis = None,
@@ -154,6 +158,7 @@ def _count(x: Array, axes: Shape, mask: Array | None) -> Array:
     return convert(reduce_sum(convert(mask, dtypes.INT32), axes), dtype, True)
 
 
+@replayed
 def logmeanexp(
     x: ArrayLike, axis: Axis = None, where: ArrayLike | None = None, keepdims: bool = False
 ) -> Array:
@@ -166,6 +171,7 @@ def logmeanexp(
     return _kept(out, values.shape, axes) if keepdims else out
 
 
+@replayed
 def standardize(
     x: ArrayLike,
     axis: Axis = -1,

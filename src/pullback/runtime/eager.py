@@ -4,6 +4,7 @@ import contextvars
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,12 @@ from pullback.runtime.executable import Executable
 from pullback.runtime.large import native_plan
 
 Plan = Callable[..., Any]
+
+# NumPy is slow at these, and compiled code gives the same bits. So a shape that comes again is compiled, once it
+# has taken about as long as that does.
+_EXACT = frozenset({"gather", "scatter", "scatter-add", "searchsorted", "pad", "iota"})
+_SMALLEST_COMPILED = 4096
+_SECONDS_BEFORE_COMPILING = 0.01
 
 
 class _Quiet(threading.local):
@@ -73,7 +80,25 @@ def _plan(primitive: Primitive, params: tuple[tuple[str, Any], ...], *avals: Sha
     evaluate = partial(primitive.evaluate, **keywords) if params else primitive.evaluate
     if primitive.multiple_results:
         return _evaluated_together(evaluate, result)
-    return _evaluated(evaluate, result, len(avals))
+    plan = _evaluated(evaluate, result, len(avals))
+    if primitive.name in _EXACT and max(aval.size for aval in (result, *avals[1:])) >= _SMALLEST_COMPILED:
+        return _compiled_once_hot(plan, partial(compiled_primitive, primitive, avals, keywords))
+    return plan
+
+
+def _compiled_once_hot(plan: Plan, compiled: Callable[[], Plan]) -> Plan:
+    calls, seconds = 0, 0.0
+
+    def timed(*xs: Array) -> Any:
+        nonlocal calls, seconds, current
+        start, result = perf_counter(), plan(*xs)
+        calls, seconds = calls + 1, seconds + perf_counter() - start
+        if calls > 1 and seconds > _SECONDS_BEFORE_COMPILING:
+            current = compiled()
+        return result
+
+    current: Plan = timed
+    return lambda *xs: current(*xs)
 
 
 class EagerTrace(Trace):

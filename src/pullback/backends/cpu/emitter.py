@@ -129,7 +129,10 @@ class _Function(Frame):
                 if start is not None:
                     self._statement(Copy(output, start))
             addresses = ", ".join([f"ptr {self.pointer(x.storage)}" for x in statement.arguments])
+            threads = statement.set_threads and self.let(f"call i32 @{statement.set_threads}(i32 1)")
             self.do(f"call void @{statement.symbol}({addresses})")
+            if threads:
+                self.let(f"call i32 @{statement.set_threads}(i32 {threads})")
         else:
             assert isinstance(statement, HostCall)
             addresses = self._list([*statement.inputs, *statement.outputs])

@@ -19,11 +19,14 @@ CONTEXT = "%Context = type { i64, i64, ptr, i64 }"
 _EXPORTS = ("pullback_parallel", "pullback_poll", "pullback_host", "pullback_worker")
 _LINE_WORDS = 16
 # A worker that has had no job for this many pauses, about 150 microseconds, goes to sleep.
-_SPINS = 10_000
+_SPINS = 8192
+# The thread that a spinning one waits for may have been put on the same core.
+_SPINS_BETWEEN_YIELDS = 256
 _CHUNKS_PER_THREAD = 8
 # A worker that keeps the caller waiting for longer than the job took has lost its core to another process.
 # The caller then works alone for this many times the wait.
 _REST = 10
+_TOLERATED_CYCLES = 300_000
 
 _TEXT = """
 %Job = type { i64, ptr, ptr, ptr, ptr, i64, i64, i64 }  ; busy, context, kernel, list, scratch, chunk, threads, rest
@@ -87,7 +90,7 @@ start:
   %number.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
   br label %look
 look:
-  %spins = phi i64 [0, %start], [%more, %wait], [0, %claim], [0, %run], [0, %tire], [0, %sleep]
+  %spins = phi i64 [0, %start], [%more, %wait], [%more, %yield], [0, %claim], [0, %run], [0, %tire], [0, %sleep]
   %state = load atomic i64, ptr %seat monotonic, align 8
   %posted = icmp eq i64 %state, POSTED
   br i1 %posted, label %claim, label %wait
@@ -103,6 +106,11 @@ run:
 wait:
   PAUSE
   %more = add i64 %spins, 1
+  %phase = urem i64 %more, BETWEEN_YIELDS
+  %due = icmp eq i64 %phase, 0
+  br i1 %due, label %yield, label %look
+yield:
+  call i32 @sched_yield()
   %patient = icmp slt i64 %more, SPINS
   br i1 %patient, label %look, label %tire
 tire:
@@ -184,20 +192,21 @@ watch:
 wait:
   PAUSE
   %more = add i64 %spins, 1
-  %patient = icmp slt i64 %more, SPINS
+  %patient = icmp slt i64 %more, BETWEEN_YIELDS
   br i1 %patient, label %watch, label %yield
 yield:
   call i32 @sched_yield()
   %time = call i64 @llvm.readcyclecounter()
   %waited = sub i64 %time, %worked
   %useful = sub i64 %worked, %started
-  %stalled = icmp ugt i64 %waited, %useful
+  %tolerated = add i64 %useful, TOLERATED
+  %stalled = icmp ugt i64 %waited, %tolerated
   %pause = mul i64 %waited, REST
   %resume = add i64 %time, %pause
   %until = select i1 %stalled, i64 %resume, i64 0
   store i64 %until, ptr getelementptr (%Job, ptr @pullback_job, i64 0, i32 7)
   %yields = add i64 %rounds, 1
-  %long = icmp eq i64 %yields, 128
+  %long = icmp eq i64 %yields, 4096
   br i1 %long, label %poll, label %watch
 poll:
   call i32 @pullback_poll(ptr %context)
@@ -280,6 +289,8 @@ def services_text() -> str:
         "SPINS": _SPINS,
         "CHUNKS": _CHUNKS_PER_THREAD,
         "REST": _REST,
+        "BETWEEN_YIELDS": _SPINS_BETWEEN_YIELDS,
+        "TOLERATED": _TOLERATED_CYCLES,
         "PAUSE": pause,
     }
     text = CONTEXT + _TEXT

@@ -35,6 +35,9 @@ DTYPES = frozenset(_PREFIXES)
 _COMPLEX_FAMILIES = {"or": "un", "sy": "he"}
 _BLAS = ("trsm", "trsv")
 _LARGEST_INTEGER = 2**31 - 1
+# OpenBLAS shares even tiny problems among its threads, and then stalls for milliseconds if a core is busy.
+# Arrays of these sizes are kept to one thread; smaller ones it leaves alone.
+_ONE_THREAD = range(25, 400 * 400)
 _first_byte: Any = ctypes.c_char.from_buffer
 
 
@@ -99,8 +102,8 @@ def call(name: str, batch: Shape, *arguments: Argument, needs_finite: bool = Fal
 
 
 @cache
-def _exports(library: str) -> dict[str, Any]:
-    """Return SciPy's table of function pointers, without the 280 ms that importing `scipy.linalg` takes."""
+def _module(library: str) -> Any:
+    """Return SciPy's module of function pointers, without the 280 ms that importing `scipy.linalg` takes."""
     name = f"scipy.linalg.cython_{library}"
     module = sys.modules.get(name)
     if module is None:
@@ -109,11 +112,17 @@ def _exports(library: str) -> dict[str, Any]:
         spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
         # The module lists itself, which would keep a later import from making it an attribute of its package.
         sys.modules.pop(name, None)
-    return module.__pyx_capi__  # type: ignore[no-any-return]
+    return module
+
+
+@cache
+def _thread_setter() -> Any:
+    """Return OpenBLAS's function that sets its number of threads and returns the old one, or None without it."""
+    return getattr(ctypes.PyDLL(_module("blas").__file__), "openblas_set_num_threads_local", None)
 
 
 def _address(name: str) -> int:
-    capsule, api = _exports("blas" if name[1:] in _BLAS else "lapack")[name], ctypes.pythonapi
+    capsule, api = _module("blas" if name[1:] in _BLAS else "lapack").__pyx_capi__[name], ctypes.pythonapi
     label = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", api))
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     return int(pointer(("PyCapsule_GetPointer", api))(capsule, label(capsule)))
@@ -148,6 +157,8 @@ class _Routine:
         self._check_sizes()
         self._size_workspaces()
         self._check_sizes()
+        largest = max(prod(slot.shape) for slot in self.slots if slot.role != "scratch")
+        self.set_threads = _thread_setter() if largest in _ONE_THREAD else None
         self.written = [at for at, slot in enumerate(self.slots) if slot.role in ("overwritten", "result")]
         self.status = self.slots.index(STATUS) if STATUS in self.slots else None
         self.constants = {
@@ -195,10 +206,15 @@ class _Routine:
             # The first way takes a quarter of the time, but needs an array that may be written.
             address = ctypes.addressof(_first_byte(buffer)) if role != "read" else buffer.ctypes.data
             buffers[at], addresses[at] = buffer, address
-        if batch:
-            self._run_each(addresses)
-        else:
-            self.function(*addresses)
+        threads = self.set_threads and self.set_threads(1)
+        try:
+            if batch:
+                self._run_each(addresses)
+            else:
+                self.function(*addresses)
+        finally:
+            if threads:
+                self.set_threads(threads)
         results = [buffers[at].mT if len(self.slots[at].shape) == 2 else buffers[at] for at in self.written]
         if self.status is not None and np.count_nonzero(status := buffers[self.status]):
             failed = status != 0 if failed is None else failed | (status != 0)
@@ -264,7 +280,8 @@ class _Routine:
             return array_type(_stored(slot.shape), slot.dtype)
 
         filled = [at for at, slot in self.variable if slot.role != "read"]
-        outputs = k.call_library(self.name, self.address, list(map(argument, self.slots)))
+        setter = ctypes.cast(self.set_threads, ctypes.c_void_p).value or 0
+        outputs = k.call_library(self.name, self.address, list(map(argument, self.slots)), setter)
         tensors = dict(zip(filled, outputs, strict=True))
         if self.status is not None:
             succeeded &= tensors[self.status][()].equals(0)
