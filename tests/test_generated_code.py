@@ -1,5 +1,6 @@
 """The structure of the loops that the compiler makes, and the switch that prints them."""
 
+import numpy as np
 import pytest
 from transform_checks import assert_close, normal
 
@@ -125,3 +126,17 @@ def test_a_bad_setting_is_an_error_that_names_it(variable, remedy, monkeypatch):
     monkeypatch.setenv(variable, "unheard-of")
     with pytest.raises(ValueError, match=f"{variable}.*unheard-of.*{remedy}"):
         jit(lambda x: x * 3)(1.0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_are_exact(dtype):
+    rng = np.random.default_rng(0)
+    y = (rng.normal(size=20_000) * 10.0 ** rng.integers(-30, 30, 20_000)).astype(dtype)
+    near_multiples = y * np.round(rng.normal(size=y.size) * 10.0 ** rng.integers(0, 8, y.size)).astype(dtype)
+    edges = np.array([0.0, -0.0, 1.0, 1e-42, np.inf, -np.inf, np.nan], dtype)
+    x = np.concatenate([near_multiples, np.nextafter(near_multiples, 0), np.repeat(edges, 7)])
+    y = np.concatenate([y, y, np.tile(edges, 7)])
+    with pullback.enable_x64(), np.errstate(invalid="ignore"):
+        found, expected = np.asarray(pullback.jit(lax.rem)(x, y)), np.fmod(x, y)
+    np.testing.assert_array_equal(found, expected)
+    assert (np.signbit(found) == np.signbit(expected))[~np.isnan(expected)].all()

@@ -12,7 +12,8 @@ from pullback.backends.scopes import ScopedWriter, Value
 from pullback.backends.text import literal, type_of, vector_literal
 from pullback.compiler import index, scalar
 from pullback.compiler.elementary import halves
-from pullback.compiler.expression import INDEX, Expr, constant, node
+from pullback.compiler.expression import INDEX, Expr, node
+from pullback.compiler.scalar import neutral_element
 from pullback.core import dtypes
 from pullback.core.dtypes import BOOL, INT32, INT64, DType
 
@@ -256,11 +257,6 @@ class Evaluator(ScopedWriter):
                     halves_so_far.append(self.opaque(Value(text, part.dtype, half, depth)))
             expr, lanes = scalar.apply(op, from_components(lower), from_components(upper)), half
         return expr
-
-
-def neutral_element(op: str, dtype: DType) -> Expr:
-    """Return the value that changes nothing, not even the sign of a zero, when it is combined by `op`."""
-    return constant(-0.0, dtype) if op == "add" and dtype in dtypes.FLOATING else scalar.identity(op, dtype)
 
 
 def _half_conversion(x: Expr, dtype: DType) -> Expr:

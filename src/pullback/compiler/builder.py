@@ -20,6 +20,7 @@ from pullback.compiler.graph import (
     Node,
     Repeat,
     Routine,
+    Running,
     Tensor,
     Update,
     Write,
@@ -149,12 +150,8 @@ class Builder:
 
     def accumulate(self, op: str, x: Tensor, axis: int) -> Tensor:
         """Return the running combination of `x` by `op` along `axis`, from the first element on."""
-        result = Update(self.home([x]), x.shape, x.dtype, None)
-        axes = index.axes_of(x.shape)
-        before = result.load(index.flatten((*axes[:axis], axes[axis] - 1, *axes[axis + 1 :]), x.shape))
-        value = scalar.select(axes[axis] > 0, scalar.apply(op, before, x[axes]), x[axes])
-        others = frozenset(axes) - {axes[axis]}
-        result.write = Write(axes, axes, value, None, scalar.all_of(), others)
+        result, axes = Running(self.home([x]), x.shape, x.dtype, None), index.axes_of(x.shape)
+        result.write = Write(axes, axes, x[axes], op, scalar.all_of(), frozenset(axes) - {axes[axis]})
         result.block.nodes.append(result)
         return result
 

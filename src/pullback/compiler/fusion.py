@@ -24,6 +24,7 @@ from pullback.compiler.graph import (
     Node,
     Repeat,
     Routine,
+    Running,
     Tensor,
     Update,
     Write,
@@ -208,7 +209,7 @@ class _Fuser:
         else:
             assert isinstance(tensor, Update)
             self._fill(tensor, tensor, tensor.base)
-            self._add_kernel(tensor, tensor, tensor.write)
+            self._add_kernel(tensor, tensor, tensor.write, unroll=not isinstance(tensor, Running))
 
     def _fill(self, at: Node, target: Tensor, source: Tensor | None) -> None:
         """Give `target` the contents of `source`, by a copy that may later be elided if `source` exists."""

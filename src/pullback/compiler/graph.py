@@ -149,6 +149,10 @@ class Update(Tensor):
         self.base = base
 
 
+class Running(Update):
+    """The running combination of its write's values, along the one axis that is not `distinct`."""
+
+
 class Routine(Node):
     """Ready-made statements that read `inputs` from memory and fill `outputs`."""
 

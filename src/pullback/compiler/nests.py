@@ -6,7 +6,7 @@ from math import prod
 from pullback.compiler import index, scalar
 from pullback.compiler.expression import Expr, walk
 from pullback.compiler.fusion import Fusion, Kernel, plain_write
-from pullback.compiler.graph import Body, Choice, Graph, Node, Repeat, Routine, Tensor, Update, Write
+from pullback.compiler.graph import Body, Choice, Graph, Node, Repeat, Routine, Running, Tensor, Update, Write
 from pullback.compiler.layout import Layouts
 from pullback.compiler.statements import Copy, Loop, Moves, Program, Statement, Store, Switch, While
 
@@ -63,6 +63,8 @@ class _Nests:
             return [node.statement] if node in self.fusion.kernels else []
         if isinstance(node, Choice):
             return [Switch(node.selector, [self.body(branch, node.outputs) for branch in node.branches])]
+        if isinstance(node, Running) and kernels:
+            return self.running(node)
         if isinstance(node, Update) and node.base is not None and kernels:
             return self.update(node, kernels)
         statements = list(map(self.kernel, kernels))
@@ -87,6 +89,24 @@ class _Nests:
     def store(self, tensor: Tensor, write: Write) -> Store:
         value, guard = self.resolve(write.value), self.resolve(write.guard)
         return Store(tensor, self.offset(tensor, write.target), value, guard, write.combine)
+
+    def running(self, tensor: Running) -> list[Statement]:
+        """Return the statements that keep a total for each line, and copy it out after each term."""
+        write, store = tensor.write, self.store(tensor, tensor.write)
+        assert write.combine
+        lines = tuple(axis for axis in write.axes if axis in write.distinct)
+        totals = Tensor(tensor.block, tuple(map(index.extent, lines)), tensor.dtype)
+        offset, start = (
+            index.flatten(lines, totals.shape),
+            scalar.neutral_element(write.combine, tensor.dtype),
+        )
+        body: list[Statement] = [
+            Store(totals, offset, store.value, store.guard, write.combine),
+            Store(tensor, store.offset, totals.load(offset), store.guard),
+        ]
+        for axis in reversed([axis for axis in write.axes if axis.op == "variable"]):
+            body = [Loop(axis, body, int(axis in lines), axis in lines)]
+        return [_nest(plain_write(lines, lines, start), Store(totals, offset, start, store.guard)), *body]
 
     def update(self, update: Update, kernels: Sequence[Kernel]) -> list[Statement]:
         """Return the statements of an update, such that its writes do not read the memory that it may reuse."""
@@ -174,8 +194,6 @@ def _independence(write: Write, axis: Expr) -> tuple[int, bool]:
     moving = [position for position in write.target if position.variables & axis.variables]
     if not moving:
         return 0, write.combine is not None and write.guard is scalar.all_of()
-    if any(part.op == "load" for part in walk([write.value])):  # A recurrence, which reads its own result.
-        return 0, False
     for position in moving:
         if position.variables & own == axis.variables:
             if index.stride(position, axis):

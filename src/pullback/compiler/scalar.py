@@ -234,6 +234,11 @@ def identity(op: str, dtype: DType) -> Expr:
     return constant({"add": 0, "or": 0, "xor": 0, "mul": 1, "and": -1}[op], dtype)
 
 
+def neutral_element(op: str, dtype: DType) -> Expr:
+    """Return the value that changes nothing, not even the sign of a zero, when it is combined by `op`."""
+    return constant(-0.0, dtype) if op == "add" and dtype in dtypes.FLOATING else identity(op, dtype)
+
+
 _CONSTRUCTORS: dict[str, Callable[..., Expr]] = {
     "select": select,
     "rarely": rarely,

@@ -230,6 +230,7 @@ rem_p = Function(
     _remainder,
     lambda dx, *_: dx,
     lambda dy, out, x, y: dy * round_p.apply((out - x) / y, rounding_method=1),
+    element=lambda x, y: scalar.apply("fmod" if x.dtype in FLOATING else "rem", x, y),
 )
 neg_p = _linear(Function("neg", NUMBER, np.negative, lambda dx, *_: -dx), lambda cotangent, x: [-cotangent])
 abs_p = Function("abs", SIGNED | INEXACT, np.abs, _abs_derivative, dtype=dtypes.real_dtype)

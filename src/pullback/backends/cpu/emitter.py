@@ -11,13 +11,14 @@ from typing import NamedTuple
 from pullback.backends.cpu.frames import LONGEST_FUNCTION, Frame, Module
 from pullback.backends.cpu.tile import tile_function, transposition_function
 from pullback.backends.cpu.units import Effort, Functions
-from pullback.backends.evaluation import Lanes, components, from_components, neutral_element
+from pullback.backends.evaluation import Lanes, components, from_components
 from pullback.backends.scopes import Value
 from pullback.backends.text import type_of
 from pullback.compiler import index, scalar
 from pullback.compiler.contracting import count_accesses
 from pullback.compiler.expression import Expr, node, variable
 from pullback.compiler.graph import Formula, Tensor
+from pullback.compiler.scalar import neutral_element
 from pullback.compiler.statements import (
     Copy,
     HostCall,

@@ -14,6 +14,7 @@ from pullback.compiler.elementary import (
     logarithms,
     normal_tails,
     powers,
+    remainders,
     representation,
     trigonometry,
 )
