@@ -243,7 +243,7 @@ HEADS = normal(1, 5, 3, 2)
         (
             lambda: nn.dot_product_attention(HEADS, HEADS[:, :, :2], HEADS[:, :, :2]),
             ValueError,
-            "K divides N",
+            "multiple of K",
         ),
         (lambda: nn.dot_product_attention(HEADS, HEADS, np.float16(HEADS)), ValueError, "one floating-point"),
         (lambda: nn.dot_product_attention(*[HEADS] * 3, np.ones((5, 4))), ValueError, "bias has the shape"),

@@ -24,6 +24,7 @@ class Settings(threading.local):
     enable_custom_prng: bool = False
     check_tracer_leaks: bool = False
     enable_checks: bool = False
+    debug_key_reuse: bool = False
     log_compiles: bool = False
     num_cpu_devices: int = -1
     # Changes nothing: it trades XLA's speed for its compile time.
@@ -45,6 +46,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "numpy_dtype_promotion": ("standard", "strict"),
     "numpy_rank_promotion": ("allow", "warn", "raise"),
     "default_device": (None, "cpu", CPU),
+    "debug_key_reuse": (False,),
     "default_prng_impl": ("threefry2x32",),
     "platforms": (None, "", "cpu"),
     "platform_name": ("", "cpu"),
@@ -134,7 +136,7 @@ class Config:
     __getattr__ = read
 
     def parse_flags_with_absl(self) -> None:
-        """Set the options that the command line gives as `--jax_NAME=VALUE`, and take those words out of it."""
+        """Set the options that the command line gives as `--jax_NAME=VALUE`, and remove those words."""
         for word in sys.argv[1:]:
             name, has_value, text = word.removeprefix("--").partition("=")
             if word.startswith("--jax_") and name in self.values:

@@ -39,21 +39,22 @@ def _extended(holder: Any, held: object, path: str) -> str:
     return f" (through a {type(holder).__name__}){path}"
 
 
-def path_to(target: object) -> str | None:
-    """Return how a variable of the user's leads to `target`, or None if none does.
+def path_to(targets: list[Any]) -> tuple[str, Any] | None:
+    """Return how a variable of the user's leads to one of `targets`, and that one, or None if none does.
 
     Being alive proves nothing: an equation may hold a tracer in the closure of a rule that has yet to run.
     """
     variables = _users_variables(sys._getframe())
     # Everything is filed by identity, so that the search adds just two holders: `found` and `level`.
-    found: dict[int, Any] = {id(target): target}
-    paths, level = {id(target): ""}, [target]
+    found: dict[int, Any] = {id(target): target for target in targets}
+    # Each step scans the whole heap, so one search serves all targets.
+    paths, ends, level = dict.fromkeys(found, ""), {key: key for key in found}, list(targets)
     while level:
         for item in level:
             if id(item) in variables:
-                return variables[id(item)] + paths[id(item)]
+                return variables[id(item)] + paths[id(item)], found[ends[id(item)]]
         holders = gc.get_referrers(*level)
-        frontier, ours = set(map(id, level)), (id(found), id(level))
+        frontier, ours = set(map(id, level)), (id(found), id(level), id(targets))
         level.clear()
         for holder in holders:
             if id(holder) in found or id(holder) in ours or type(holder).__name__ in ("JaxprEqn", "frame"):
@@ -63,9 +64,9 @@ def path_to(target: object) -> str | None:
                 continue
             path = _extended(holder, found[held], paths[held])
             if not _is_module_namespace(holder):
-                found[id(holder)], paths[id(holder)] = holder, path
+                found[id(holder)], paths[id(holder)], ends[id(holder)] = holder, path, ends[held]
                 level.append(holder)
             elif holder["__name__"].partition(".")[0] != "pullback":
-                return f"vars({holder['__name__']}){path}"
+                return f"vars({holder['__name__']}){path}", found[ends[held]]
         del holders
     return None

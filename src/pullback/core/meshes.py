@@ -51,8 +51,8 @@ class MeshAxes:
         distinct = set(self.axis_names) - {None}
         if not len(self.axis_sizes) == len(self.axis_names) == len(distinct) == len(self.axis_types):
             raise ValueError(
-                f"{type(self).__name__} needs a different name and a type for each axis, but it got the sizes "
-                f"{self.axis_sizes}, the names {self.axis_names} and the types {self.axis_types}."
+                f"{type(self).__name__} needs a different name and a type for each axis, but it got the "
+                f"sizes {self.axis_sizes}, the names {self.axis_names} and the types {self.axis_types}."
             )
 
     auto_axes, explicit_axes, manual_axes = map(_axes_of, AxisType)

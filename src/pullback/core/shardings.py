@@ -179,8 +179,8 @@ class NamedSharding(Sharding):
         pieces = self._pieces() + [1] * (len(global_shape) - len(self.spec))
         if any(self.spec.mesh_axes()[len(global_shape) :]) or any(map(int.__mod__, global_shape, pieces)):
             raise ValueError(
-                f"An array of shape {tuple(global_shape)} is incompatible with its sharding {self}. Each entry of "
-                "the spec needs an axis whose size the mesh axes divide."
+                f"An array of shape {tuple(global_shape)} is incompatible with its sharding {self}. "
+                "Each entry of the spec needs an axis whose size the mesh axes divide."
             )
         return tuple(size // count for size, count in zip(global_shape, pieces))
 
@@ -213,8 +213,8 @@ def as_sharding(name: str, place: Any) -> Sharding:
         return SingleDeviceSharding(place)
     if not isinstance(place, Sharding):
         raise ValueError(
-            f"{name} accepts None, a Device, a Sharding, a PartitionSpec or a pytree of those, not {place!r}. "
-            "Take a device from jax.devices()."
+            f"{name} accepts None, a Device, a Sharding, a PartitionSpec or a pytree of those, "
+            f"not {place!r}. Take a device from jax.devices()."
         )
     require_one_device(name, place.num_devices)
     return place

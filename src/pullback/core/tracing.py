@@ -55,12 +55,12 @@ class Trace:
             self._check_for_leaks()
 
     def _check_for_leaks(self) -> None:
-        for tracer in gc.get_referrers(self):
-            if issubclass(type(tracer), Tracer) and (path := path_to(tracer)):
-                raise errors.UnexpectedTracerError(
-                    f"Leaked trace of {self.name}. Leaked tracer: {path} holds {tracer!r}.\n"
-                    f"{tracer.origin()}\nReturn the value from the transformed function; do not store it."
-                )
+        if leak := path_to([each for each in gc.get_referrers(self) if issubclass(type(each), Tracer)]):
+            path, tracer = leak
+            raise errors.UnexpectedTracerError(
+                f"Leaked trace of {self.name}. Leaked tracer: {path} holds {tracer!r}.\n"
+                f"{tracer.origin()}\nReturn the value from the transformed function; do not store it."
+            )
 
 
 class TraceTag:

@@ -37,7 +37,7 @@ def _check_operands(query: Array, key: Array, value: Array) -> None:
     ):
         raise ValueError(
             f"{_NAME}: query {query.shape}, key {key.shape} and value {value.shape} do not fit. Their shapes "
-            "must be (B, T, N, H), (B, S, K, H) and (B, S, K, H), where K divides N."
+            "must be (B, T, N, H), (B, S, K, H) and (B, S, K, H), where N must be a multiple of K."
         )
     if not query.dtype == key.dtype == value.dtype or query.dtype not in dtypes.FLOATING:
         raise ValueError(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.core.tracing import ambient
 from pullback.core.types import Shape, as_shape
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy import promotion
@@ -60,6 +61,9 @@ def reshape(
     if -1 in sizes:
         sizes = _completed(x, sizes)
     if order == "C":
+        if type(a) is np.ndarray and ambient.trace is not ambient.eager:
+            # As in JAX, it stays NumPy's, so that code which validates constants under jit can read them.
+            return a.reshape(sizes)  # type: ignore[return-value]
         return structure.reshape(x, sizes)
     if order == "F":
         return transpose(structure.reshape(transpose(x), sizes[::-1]))

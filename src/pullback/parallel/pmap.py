@@ -34,7 +34,7 @@ def pmap(
         if static and max(static) >= len(args):
             raise ValueError(
                 f"pmap: {name_of(fun)} has static_broadcasted_argnums={static}, but was called with only "
-                f"{len(args)} positional arguments. All static broadcasted arguments must be passed positionally."
+                f"{len(args)} positional arguments. Static arguments must be passed positionally."
             )
         fixed = {at % len(args) for at in static}
         axes = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * len(args)
@@ -50,7 +50,7 @@ def pmap(
                 require_one_device(f"pmap of {name_of(fun)} over {typeof(leaf)}", leaf.shape[axis])
         return vmap(like(fun)(on_one_device), axes, out_axes, axis_name, axis_size)(*traced, **kwargs)
 
-    # Without `__wrapped__`, jit does not take the static positions for names in the signature of `fun`.
+    # It takes the signature of `fun` only afterwards, or jit would make keywords of those names static too.
     compiled = jit(
         mapped, static_argnums=static, donate_argnums=as_positions(donate_argnums), backend=backend
     )

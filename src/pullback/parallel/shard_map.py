@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence, Set
 from functools import partial
 from typing import Any
 
+from pullback.core.devices import require_one_device
 from pullback.core.meshes import AbstractMesh, AxisType, MeshAxes, get_abstract_mesh, use_abstract_mesh
 from pullback.core.pytree import tree_map
 from pullback.core.shardings import NamedSharding
@@ -38,6 +39,7 @@ def shard_map(
                 f"shard_map needs a mesh that has the axes to map over, but it has {axes} and "
                 f"axis_names={set(axis_names)}. Pass mesh=, or call jax.set_mesh first."
             )
+        require_one_device("shard_map", axes.size)
         names = [name for name in axes.axis_names if name in axis_names or not axis_names]
         types = [
             AxisType.Manual if name in names else own for name, own in zip(axes.axis_names, axes.axis_types)
@@ -46,15 +48,15 @@ def shard_map(
         specs = tuple(in_specs) if type(in_specs) is list else in_specs
         args = placed("shard_map", args, on_mesh(specs))
         with use_abstract_mesh(AbstractMesh(axes.axis_sizes, axes.axis_names, types)):
-            results = _along(names, partial(f, *args))
+            results = _along(names, f, *args)
         return placed("shard_map", results, on_mesh(out_specs))
 
     return mapped
 
 
-def _along(names: Sequence[Hashable], function: Function) -> Any:
+def _along(names: Sequence[Hashable], function: Function, *args: Any) -> Any:
     """Call `function` as the only member of each named axis."""
     if not names:
-        return function()
-    stacked = vmap(partial(_along, names[1:], function), axis_name=names[0], axis_size=1)()
+        return function(*args)
+    stacked = vmap(partial(_along, names[1:], function), None, axis_name=names[0], axis_size=1)(*args)
     return tree_map(lambda x: x[0], stacked)

@@ -58,7 +58,7 @@ def key(seed: ArrayLike, *, impl: Any = None, dtype: Any = None) -> Array:
 
 
 def PRNGKey(seed: ArrayLike, *, impl: Any = None) -> Array:
-    """Return the raw key, an array of two uint32, for an integer seed; under `enable_custom_prng`, a typed one."""
+    """Return the raw key, two uint32, for an integer seed; under `enable_custom_prng`, a typed one."""
     _check_generator("PRNGKey", impl)
     return key(seed) if settings.enable_custom_prng else _seeded("PRNGKey", seed)
 

@@ -181,7 +181,7 @@ def vmap(
     """Return the function that applies `fun` to each member of a batch, in whole-array operations.
 
     `in_axes` and `out_axes` say where the batch lies in each argument and result, or None if it is absent.
-    Keyword arguments are batched along axis 0. `spmd_axis_name` says which devices hold the batch; there is one.
+    Keyword arguments are batched along axis 0. With one device, `spmd_axis_name` has nothing to choose.
     """
     check_callable("vmap", fun)
     in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
@@ -220,8 +220,9 @@ def vmap(
                 outs[at] = batch_at(out, dim, size, canonical_axis(wanted, out.ndim + (dim is None)))
             elif dim is not None:
                 raise ValueError(
-                    f"vmap out_axes is None for the result{leaf_paths(out_tree)[at]} of {name_of(fun)}, but that "
-                    "differs between members of the batch. Give it an axis."
+                    f"at vmap of {name_of(fun)}, the result{leaf_paths(out_tree)[at]} got axis spec None but "
+                    f"output was batched on axis {dim}: members differ where out_axes has them share. "
+                    "Give it an axis."
                 )
         return out_tree.unflatten([to_user(out) if isinstance(out, Value) else out for out in outs])
 

@@ -19,6 +19,7 @@ from pullback.primitives.structure import full, instantiate_zeros, iota, reshape
 from pullback.transforms.arguments import (
     FlatFunction,
     Function,
+    abstract_value,
     as_positions,
     check_callable,
     flatten_arrays,
@@ -158,7 +159,7 @@ def vjp(
 def linear_transpose(fun: Function, *primals: Any) -> Any:
     """Return the transpose of the linear function `fun`. Only the shapes and dtypes of `primals` matter."""
     leaves, in_tree = tree_flatten(primals)
-    avals, flat = [typeof(leaf) for leaf in leaves], FlatFunction(fun, in_tree)
+    avals, flat = list(map(abstract_value, leaves)), FlatFunction(fun, in_tree)
     jaxpr = dce_jaxpr(partial_eval(flat, avals, instantiate=True)[2], True, instantiate=True)[0]
     out_tree, linear = flat.out_tree, jaxpr.replace(consts=())
 

@@ -45,15 +45,22 @@ _CALLS_BEFORE_SPECIALISING = 2
 
 
 class _Statics(NamedTuple):
-    """The static arguments of a call, as (position or name, type, value). Calling it puts them back."""
+    """The static arguments of a call, as (position or name, kind, value). Calling it puts them back."""
 
-    entries: tuple[tuple[int | str, type, Any], ...]
+    entries: tuple[tuple[int | str, Hashable, Any], ...]
 
     def __call__(self, function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         args = list(args)
         for place, _, value in self.entries:
             (kwargs if isinstance(place, str) else args)[place] = value  # type: ignore[index]
         return function(*args, **kwargs)
+
+
+def _exact_kind(value: Any) -> Hashable:
+    """Return what tells apart equal static values that compute differently, such as 1 and True, or 0.0 and -0.0."""
+    if isinstance(value, float | complex):
+        return type(value), repr(value)
+    return (type(value), *map(_exact_kind, value)) if isinstance(value, tuple) else type(value)
 
 
 class Signature(NamedTuple):
@@ -128,14 +135,14 @@ class Tracing:
                 hash(value)
             except TypeError as error:
                 if self.by_identity:
-                    entries.append((place, type(value), value))
+                    entries.append((place, _exact_kind(value), value))
                     continue
                 raise ValueError(
                     f"Non-hashable static arguments are not supported: argument {place!r} of {name_of(self.fun)} "
                     f"has the type {type(value).__name__}. Static arguments are keys of the compilation cache, so "
                     "pass a tuple or another hashable value, or do not make this argument static."
                 ) from error
-            entries.append((place, type(value), value))
+            entries.append((place, _exact_kind(value), value))
         return Signature(*tree_flatten((tuple(args), kwargs)), _Statics(tuple(entries)))
 
     def arrays(self, signature: Signature) -> list[Array]:
@@ -189,12 +196,13 @@ def _specialise(
     if places:
         statics = _picker([at for at, leaf in enumerate(leaves) if leaf is _MISS])
         dynamics = _picker([at for at, leaf in enumerate(leaves) if leaf is not _MISS])
-        flatten_all, types = flatten, list(map(type, expected))
+        flatten_all, types = flatten, list(map(_exact_kind, expected))
+        kind = type if all(isinstance(each, type) for each in types) else _exact_kind
 
         def flatten(arguments: Any) -> Any:
             if (leaves := flatten_all(arguments)) is not None:
                 found = statics(leaves)
-                if list(map(type, found)) == types and found == expected:
+                if list(map(kind, found)) == types and found == expected:
                     return dynamics(leaves)
             return None
 
@@ -264,7 +272,8 @@ class PjitFunction:
         return inspect.signature(self._tracing.fun)
 
     def __reduce__(self) -> Any:
-        found, name = inspect.getmodule(self._tracing.fun), getattr(self, "__qualname__", "")
+        found: object = inspect.getmodule(self._tracing.fun)
+        name = getattr(self, "__qualname__", "")
         for part in name.split("."):
             found = getattr(found, part, None)
         parts = self._tracing, self._inline, self._donated

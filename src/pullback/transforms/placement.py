@@ -8,7 +8,7 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.pytree import broadcast_prefix, tree_map
 from pullback.core.shardings import as_sharding
-from pullback.core.values import Array, Value, to_user
+from pullback.core.values import Array, to_user
 from pullback.transforms.arguments import Function, flatten_arrays, like
 
 
@@ -54,9 +54,9 @@ def auto_axes(f: Function | None = None, /, *, axes: Any = None, out_sharding: A
 
 
 def device_get(x: Any) -> Any:
-    """Return the tree `x` with each array as a read-only NumPy array. Random keys and other leaves stay."""
+    """Return the tree `x` with each array as a read-only NumPy array. Keys, tracers and the rest stay."""
     return tree_map(
-        lambda leaf: np.asarray(leaf) if isinstance(leaf, Value) and leaf.dtype is not dtypes.KEY else leaf, x
+        lambda leaf: np.asarray(leaf) if type(leaf) is Array and leaf.dtype is not dtypes.KEY else leaf, x
     )
 
 

@@ -38,8 +38,8 @@ class Check(Primitive):
     def expand(self, *args: Array, message: Message, debug: bool) -> list[Array]:
         if not debug:
             raise ValueError(
-                f"The checkify.check {message} was not functionalized: it is compiled (by jit, a loop or pmap) "
-                "outside checkify.checkify. Wrap the whole function in that, and call throw() on the error."
+                f"The checkify.check {message} was not functionalized: it is compiled (by jit, a loop or "
+                "pmap) outside checkify.checkify. Wrap the function in that, and call throw() on the error."
             )
         return []
 

@@ -42,10 +42,10 @@ Arrays = list[Array]
 def checkify(f: Function, errors: Set[ErrorCategory] = user_checks) -> Any:
     """Return the function that gives `(error, f(...))`, where `error` holds the first check that failed."""
     check_callable("checkify", f)
-    if automatic := set(errors) - user_checks:
+    if automatic := ", ".join(sorted(kind.__name__ for kind in set(errors) - user_checks)):
         raise NotImplementedError(
-            f"checkify: the automatic checks for {', '.join(sorted(kind.__name__ for kind in automatic))} are not "
-            "supported. Pass errors=checkify.user_checks, and test the value with checkify.check."
+            f"checkify: the automatic checks for {automatic} are not supported. "
+            "Pass errors=checkify.user_checks, and test the value with checkify.check."
         )
 
     @like(f)

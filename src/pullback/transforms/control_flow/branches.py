@@ -62,8 +62,8 @@ class Cond(HigherOrder):
     def result_type(self, index: ShapedArray, *avals: ShapedArray, branches: Branches) -> list[ShapedArray]:
         for branch in branches:
             self.check_operands(branch, avals)
-        columns = zip(*[branch.out_avals for branch in branches], strict=True)
-        return [column[0].update(weak_type=all(aval.weak_type for aval in column)) for column in columns]
+        # As in JAX, the first branch decides which results are weak, and so when a caller is traced again.
+        return branches[0].out_avals
 
     def impl(self, index: Array, *args: Array, branches: Branches) -> list[Array]:
         avals = self.result_type(index.aval, *[arg.aval for arg in args], branches=branches)
