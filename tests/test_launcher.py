@@ -141,6 +141,13 @@ def test_install_renames_the_array_classes_and_keeps_them_picklable(tmp_path):
     assert output_of(tmp_path, source) == ["True {'jax'}"]
 
 
+def test_workers_of_pytest_xdist_get_the_alias(with_another_jax):
+    source = "import jax\ndef test_it(worker_id): assert (jax.__version__, worker_id) == ('0.12.2', 'gw0')"
+    (with_another_jax / "test_worker.py").write_text(source)
+    status, output, errors = python(with_another_jax, "-m", "pullback", "-m", "pytest", "-n1", "-Werror")
+    assert status == 0, output + errors
+
+
 def test_install_refuses_after_jax_was_imported(with_another_jax):
     status, _, errors = python(with_another_jax, "-c", "import jax, pullback; pullback.install()")
     assert status == 1

@@ -6,6 +6,7 @@ from pullback import (
     custom_batching,
     custom_derivatives,
     debug,
+    dlpack,
     errors,
     flatten_util,
     lax,
@@ -70,6 +71,7 @@ __version__ = "0.1.0"
 
 jacobian, remat = jacrev, checkpoint
 check_tracer_leaks = _Option("check_tracer_leaks")
+debug_key_reuse = _Option("debug_key_reuse")
 default_device = _Option("default_device")
 default_matmul_precision = _Option("default_matmul_precision")
 enable_checks = _Option("enable_checks")

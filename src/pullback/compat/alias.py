@@ -24,7 +24,7 @@ _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 def install() -> None:
-    """Make `import jax` give pullback, in this process and in those that `multiprocessing` starts from it.
+    """Make `import jax` give pullback, here and in the processes that `multiprocessing` or pytest-xdist starts.
 
     Call it before anything imports JAX. Calling it again does nothing.
     """
@@ -160,6 +160,7 @@ sys.path.append(sys.argv.pop(1))
 from pullback.compat.launcher import main
 sys.path.pop()
 main()"""
+_PYTEST_OPTION = "-p pullback.compat.pytest_plugin"
 
 
 def _extend_to_child_processes() -> None:
@@ -171,3 +172,7 @@ def _extend_to_child_processes() -> None:
     flags = util._args_from_interpreter_flags
     launcher = ["-c", _LAUNCH_CHILD, os.path.dirname(_PACKAGE_FOLDER)]
     util._args_from_interpreter_flags = lambda: [*flags(), *launcher]
+    # The workers of pytest-xdist are started another way, and load this before any test or other plugin.
+    options = os.environ.get("PYTEST_ADDOPTS", "")
+    if _PYTEST_OPTION not in options:
+        os.environ["PYTEST_ADDOPTS"] = f"{_PYTEST_OPTION} {options}".rstrip()

@@ -13,9 +13,9 @@ REPLACEMENTS = {
     **_moved(
         "jax.core.",
         "jax.extend.core.",
-        "ClosedJaxpr DebugInfo DropVar Effect Effects Jaxpr JaxprEqn Literal Primitive TraceTag Var check_jaxpr "
-        "find_top_trace gensym get_opaque_trace_state jaxpr_as_fun mapped_aval new_jaxpr_eqn no_effects "
-        "set_current_trace subjaxprs take_current_trace unmapped_aval valid_jaxtype",
+        "ClosedJaxpr DebugInfo DropVar Effect Effects Jaxpr JaxprEqn Literal Primitive TraceTag Var "
+        "check_jaxpr find_top_trace gensym get_opaque_trace_state jaxpr_as_fun mapped_aval new_jaxpr_eqn "
+        "no_effects set_current_trace subjaxprs take_current_trace unmapped_aval valid_jaxtype",
     ),
     **_moved("jax.experimental.", "jax.example_libraries.", "optimizers stax"),
     **_moved("jax.experimental.", "jax.", "enable_x64"),

@@ -29,6 +29,7 @@ from pullback.numpy.interchange import *
 from pullback.numpy.joining import *
 from pullback.numpy.methods import install_methods as _install_methods
 from pullback.numpy.moments import *
+from pullback.numpy.namespace_info import *
 from pullback.numpy.nan_reductions import *
 from pullback.numpy.operators import install_operators as _install_operators
 from pullback.numpy.padding import *

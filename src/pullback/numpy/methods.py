@@ -9,6 +9,7 @@ import numpy as np
 from pullback.core.values import Array, Value
 from pullback.numpy import arithmetic, conversion, floats, indexing, interchange, reductions, shapes
 from pullback.numpy.indexing_updates import At
+from pullback.numpy.namespace_info import __array_api_version__ as API_VERSION
 from pullback.numpy.promotion import as_operand
 
 # The methods that are the function of the same name, with the array as its first argument.
@@ -16,7 +17,6 @@ _FUNCTIONS = """
     all any argmax argmin argpartition argsort choose clip conj conjugate copy cumprod cumsum diagonal dot max
     mean min nonzero prod ptp ravel repeat round searchsorted sort squeeze std sum swapaxes take trace var
 """.split()
-API_VERSION = "2025.12"
 _DLPACK_CPU = 1
 
 

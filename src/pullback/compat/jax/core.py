@@ -14,6 +14,6 @@ from pullback.extend.core import (
 from pullback.transforms.scopes import ensure_compile_time_eval
 
 __all__ = [
-    "AbstractValue", "Atom", "ShapedArray", "Trace", "Tracer", "concrete_or_error", "ensure_compile_time_eval",
-    "eval_context", "eval_jaxpr", "is_concrete",
+    "AbstractValue", "Atom", "ShapedArray", "Trace", "Tracer", "concrete_or_error",
+    "ensure_compile_time_eval", "eval_context", "eval_jaxpr", "is_concrete",
 ]  # fmt: skip

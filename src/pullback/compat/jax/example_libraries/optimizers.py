@@ -13,7 +13,7 @@ Rules = tuple[Function, Function, Function]
 
 
 class Optimizer(NamedTuple):
-    """`init_fn(params)` and `update_fn(step, gradients, state)` give a state, `params_fn(state)` its params."""
+    """`init_fn(params)` and `update_fn(step, gradients, state)` give a state, which `params_fn` reads."""
 
     init_fn: Function
     update_fn: Function
@@ -57,8 +57,8 @@ def optimizer(opt_maker: Callable[..., Rules]) -> Callable[..., Optimizer]:
             leaves, treedef = tree_flatten(gradients)
             if treedef != state.tree_def:
                 raise TypeError(
-                    f"{opt_maker.__name__}: the gradients have the structure {treedef}, but the parameters have "
-                    f"{state.tree_def}. Differentiate with respect to the whole tree of parameters."
+                    f"{opt_maker.__name__}: the gradients have the structure {treedef}, but the parameters "
+                    f"have {state.tree_def}. Differentiate with respect to the whole tree of parameters."
                 )
             return _packed([step(i, *pair) for pair in zip(leaves, _unpacked(state))], treedef)
 

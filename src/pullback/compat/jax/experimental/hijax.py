@@ -8,7 +8,8 @@ from pullback.core.types import AbstractValue
 from pullback.primitives.structure import instantiate_zeros
 
 __all__ = [
-    "AbstractValue", "HiPrim", "HiType", "aval_method", "aval_property", "instantiate_zeros", "register_hitype",
+    "AbstractValue", "HiPrim", "HiType", "aval_method", "aval_property", "instantiate_zeros",
+    "register_hitype",
 ]  # fmt: skip
 
 _refuse = refusing(
