@@ -23,7 +23,7 @@ _opaque_numbers = count()
 
 
 class Lanes(NamedTuple):
-    """A vectorised loop: its variable, that variable in the first lane, and the test of which lanes are real."""
+    """A vectorised loop: its variable, that variable in the first lane, and the test for real lanes."""
 
     variable: Expr
     width: int
@@ -154,10 +154,8 @@ class Evaluator(ScopedWriter):
             dtype = _index_dtype(lanes, expr) if expr.dtype is INDEX else expr.dtype
             text = operations.convert(texts[0], dtype)
         elif op == "bitcast":
-            dtype, text = (
-                expr.dtype,
-                self.let(f"bitcast {operations.type} {texts[0]} to {type_of(expr.dtype, lanes)}"),
-            )
+            dtype = expr.dtype
+            text = self.let(f"bitcast {operations.type} {texts[0]} to {type_of(expr.dtype, lanes)}")
         elif op in ("floordiv", "mod"):
             text = operations.binary("udiv" if op == "floordiv" else "urem", *texts)
         elif op == "library":
@@ -175,12 +173,8 @@ class Evaluator(ScopedWriter):
         first = self.widened(vector.first, vector.width, dtype)
         depth = self.known[vector].depth
         with self.only_to(depth):
-            return Value(
-                self.let(f"add {type_of(dtype, vector.width)} {first.text}, {numbers}"),
-                dtype,
-                vector.width,
-                depth,
-            )
+            text = self.let(f"add {type_of(dtype, vector.width)} {first.text}, {numbers}")
+            return Value(text, dtype, vector.width, depth)
 
     def deepest_term(self, expr: Expr) -> tuple[Expr, Expr]:
         """Split a sum into the term that changes most often and the rest."""
@@ -202,10 +196,8 @@ class Evaluator(ScopedWriter):
     def _rarely(self, condition: Expr, if_true: Expr, if_false: Expr) -> Value:
         frontier = self._frontier(if_true)
         # A load has to stay behind the stores before it, so one that is part of the branch keeps that here.
-        needed, late = (
-            [self.value(condition), self.value(if_false)],
-            [part for part in frontier if part.op == "load"],
-        )
+        needed = [self.value(condition), self.value(if_false)]
+        late = [part for part in frontier if part.op == "load"]
         has_loads = any(part not in self.known for part in late)
         needed += [self.value(part) for part in frontier if part in self.known or part not in late]
         lanes = max([value.lanes for value in needed])
@@ -217,11 +209,9 @@ class Evaluator(ScopedWriter):
         with self.only_to(depth):
             slot = self.in_prologue(f"alloca {operations.type}")
             self.do(f"store {operations.type} {usual}, ptr {slot}")
-            any_lane = (
-                test
-                if lanes == 1
-                else self.let(f"call i1 @llvm.vector.reduce.or({type_of(BOOL, lanes)} {test})")
-            )
+            any_lane = test
+            if lanes != 1:
+                any_lane = self.let(f"call i1 @llvm.vector.reduce.or({type_of(BOOL, lanes)} {test})")
             with self.when(any_lane, unlikely=True):
                 rare = self.operand(if_true, lanes)
                 self.here()

@@ -36,11 +36,9 @@ class Operations:
                 return self._extreme(
                     op, *((y, x, constants[1]) if constants[0] is None else (x, y, constants[0]))
                 )
-            return (
-                self.let(f"fneg {self.type} {x}")
-                if op == "neg"
-                else self.intrinsic(_FLOAT_INTRINSICS[op], operands)
-            )
+            if op == "neg":
+                return self.let(f"fneg {self.type} {x}")
+            return self.intrinsic(_FLOAT_INTRINSICS[op], operands)
         if op in _INTEGER_INSTRUCTIONS:
             return self.binary(_INTEGER_INSTRUCTIONS[op].replace("?", self.sign), x, y)
         if op in ("neg", "not"):
@@ -65,9 +63,8 @@ class Operations:
         return self.let(f"{instruction} {self.type} {x}, {y}")
 
     def intrinsic(self, name: str, operands: Sequence[str], more: str = "") -> str:
-        return self.let(
-            f"call {self.type} @llvm.{name}({', '.join([f'{self.type} {x}' for x in operands])}{more})"
-        )
+        arguments = ", ".join([f"{self.type} {x}" for x in operands])
+        return self.let(f"call {self.type} @llvm.{name}({arguments}{more})")
 
     def select(self, condition: str, x: str, y: str) -> str:
         return self.let(f"select {type_of(BOOL, self.lanes)} {condition}, {self.type} {x}, {self.type} {y}")

@@ -102,9 +102,8 @@ class ScopedWriter(Writer):
             self.do(f"br label %{name}.latch")
             self.label(f"{name}.latch")
             self.do(f"%{name}.next = add nuw nsw i64 %{name}.i, {step}")
-            self.do(
-                f"br i1 {self.let(f'icmp slt i64 %{name}.next, {end}')}, label %{name}, label %{name}.end"
-            )
+            goes_on = self.let(f"icmp slt i64 %{name}.next, {end}")
+            self.do(f"br i1 {goes_on}, label %{name}, label %{name}.end")
             self.label(f"{name}.end")
 
     @contextmanager

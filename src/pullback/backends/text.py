@@ -72,9 +72,8 @@ class Writer:
     def shuffle(self, vector_type: str, first: str, second: str, picks: Iterable[int]) -> str:
         """Return the vector of the picked lanes, counted through both operands."""
         lanes = list(picks)
-        return self.let(
-            f"shufflevector {vector_type} {first}, {vector_type} {second}, <{len(lanes)} x i32> {vector_literal('i32', lanes)}"
-        )
+        order = f"<{len(lanes)} x i32> {vector_literal('i32', lanes)}"
+        return self.let(f"shufflevector {vector_type} {first}, {vector_type} {second}, {order}")
 
     def splat(self, value: str, dtype: DType, lanes: int) -> str:
         """Return the vector that holds a scalar in every lane."""

@@ -67,8 +67,12 @@ class Builder:
         """Trace a function from arrays to a sequence of arrays, and inline it. The runtime supplies this."""
         raise NotImplementedError
 
+    def table(self, contents: NDArray[Any]) -> Tensor:
+        """Return a tensor with these contents. The runtime supplies this."""
+        raise NotImplementedError
+
     def home(self, tensors: Iterable[Tensor], variables: int = 0) -> Block:
-        """Return the outermost block in which work on these operands can stand: invariants leave their loops."""
+        """Return the outermost block where work on these operands can stand: invariants leave loops."""
         block, depth = self.block, max([tensor.block.depth for tensor in tensors], default=0)
         while block.parent and block.is_loop and block.depth > depth and not block.variables & variables:
             block = block.parent
@@ -176,7 +180,7 @@ class Builder:
         return outputs
 
     def fence(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        """Return the same tensors such that work on them is done from here on, and shares nothing with earlier work."""
+        """Return the same tensors such that work on them starts here and shares nothing with earlier work."""
         arrays = [x for x in dict.fromkeys(tensors) if x.size > 1]
         aliases = self.routine(arrays, [(x.shape, x.dtype) for x in arrays], lambda _: Fence(), pinned=True)
         for alias, x in zip(aliases, arrays, strict=True):
@@ -191,7 +195,7 @@ class Builder:
         types: Sequence[ShapedArray],
         effectful: bool = False,
     ) -> list[Tensor]:
-        """Return the tensors that the Python `function(inputs, outputs)` fills. It must not keep the arrays."""
+        """Return the tensors that Python's `function(inputs, outputs)` fills. It must not keep the arrays."""
         both: list[Tensor | ShapedArray] = [*inputs, *types]
         types_of_all = [(x.shape, dtypes.storage_dtype(x.dtype)) for x in both]
         self.hosted.append(Hosted(function, types_of_all, len(inputs)))
@@ -213,8 +217,9 @@ class Builder:
     ) -> list[Tensor]:
         """Call a native function that takes only pointers, and return the arguments that it writes.
 
-        Those are the `Overwritten` ones, which are copied first, and the ones given as types. Given the address of
-        `int set_threads(int)`, which returns the old number, the library is held to one thread for the call.
+        Those are the `Overwritten` ones, which are copied first, and the ones given as types. Given the
+        address of `int set_threads(int)`, which returns the old number, the library is held to one thread for
+        the call.
         """
         self.symbols[symbol := f"library_{name}"] = address
         if setter := "library_set_threads" if set_threads else None:

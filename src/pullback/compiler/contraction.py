@@ -230,7 +230,7 @@ class _Tiling:
         return _Blocks(row, rows), _Blocks(column, min(vectors * lanes, column.extent))
 
     def _packed(self, operand: _Operand, side: str, inner: _Blocks) -> Callable[[dict[_Blocks, Expr]], Expr]:
-        """Copy an operand so that each tile reads consecutive memory; return where a tile starts in the copy."""
+        """Copy an operand so that each tile reads consecutive memory; return where a tile starts in it."""
         outer = [blocks for blocks in self.blocks if getattr(blocks.axis, side)]
         shape = (*(blocks.count for blocks in outer), *(axis.extent for axis in self.summed), inner.size)
         source, start = operand.tensor, operand.start

@@ -64,7 +64,7 @@ class Kernel:
 
 
 class Fusion(NamedTuple):
-    """The kernels of each node, and the expression that replaces each read of a tensor that does not exist."""
+    """The kernels of each node, and the expression for each read of a tensor that does not exist."""
 
     kernels: dict[Node, list[Kernel]]
     inlined: dict[Expr, Expr]
@@ -274,7 +274,7 @@ class _Fuser:
 
 
 def _outlives_its_source(formula: Formula, kernels: set[Kernel]) -> bool:
-    """Tell whether reading a small part of an array late would stop an earlier update of it from being in place."""
+    """Tell whether reading a small part of an array late would stop an earlier update in place."""
     for read in formula.reads:
         source = read.attribute
         if source.overwritten_at is not None and source.size >= 2 * formula.size:

@@ -101,7 +101,7 @@ def _is_looked_up(read: Expr) -> bool:
 
 
 def _goes_row_by_row(update: Update) -> bool:
-    """Tell whether an update, such as a scatter, picks its place along the long axis instead of sweeping it."""
+    """Tell whether an update, such as a scatter, picks its place on the long axis instead of sweeping it."""
     order = _order(update.shape)
     return order is not None and not any(
         index.stride(update.write.target[order[-1]], axis)

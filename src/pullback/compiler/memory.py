@@ -9,7 +9,8 @@ from pullback.compiler.statements import Program, Statement, Swap, Switch, is_ne
 
 ALIGNMENT = 64
 _HALF_PAGE = 2048
-# Tensors of up to this many bytes go on the stack, where they may become registers, until that holds the total.
+# Tensors of up to this many bytes go on the stack, where they may become registers, until that holds the
+# total.
 _LARGEST_ON_STACK = 256
 _MOST_ON_STACK = 128 << 10
 

@@ -1,4 +1,4 @@
-"""Merges sibling loops over the same variable, so that what one writes the next reads from cache or a register.
+"""Merges sibling loops over the same variable, so that what one writes the next finds in cache or a register.
 
 This is typed fusion (Kennedy and McKinley 1993). A statement's level is the number of dependences before it
 that forbid merging, and the loops of one level and kind that share data become one.

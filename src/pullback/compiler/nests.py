@@ -46,10 +46,8 @@ class _Nests:
         moves = []
         for target, result in zip(targets, body.results, strict=True):
             if self.layouts.order(target) != self.layouts.order(result):
-                axes, reordered = (
-                    index.axes_of(result.shape),
-                    self.layouts.keep_row_major(result.like(body.block)),
-                )
+                axes = index.axes_of(result.shape)
+                reordered = self.layouts.keep_row_major(result.like(body.block))
                 value = result.load(self.offset(result, axes))
                 store = Store(reordered, self.offset(reordered, axes), value, scalar.all_of())
                 statements.append(_nest(plain_write(axes, axes, value), store))
@@ -96,10 +94,8 @@ class _Nests:
         assert write.combine
         lines = tuple(axis for axis in write.axes if axis in write.distinct)
         totals = Tensor(tensor.block, tuple(map(index.extent, lines)), tensor.dtype)
-        offset, start = (
-            index.flatten(lines, totals.shape),
-            scalar.neutral_element(write.combine, tensor.dtype),
-        )
+        offset = index.flatten(lines, totals.shape)
+        start = scalar.neutral_element(write.combine, tensor.dtype)
         body: list[Statement] = [
             Store(totals, offset, store.value, store.guard, write.combine),
             Store(tensor, store.offset, totals.load(offset), store.guard),
@@ -109,7 +105,7 @@ class _Nests:
         return [_nest(plain_write(lines, lines, start), Store(totals, offset, start, store.guard)), *body]
 
     def update(self, update: Update, kernels: Sequence[Kernel]) -> list[Statement]:
-        """Return the statements of an update, such that its writes do not read the memory that it may reuse."""
+        """Return an update's statements, such that its writes do not read the memory that it may reuse."""
         first = self.kernel(kernels[0])
         if not isinstance(first, Copy):
             return [first, *map(self.kernel, kernels[1:])]
@@ -145,7 +141,7 @@ class _Nests:
     def beside(
         self, update: Update, base: Tensor, write: Write, store: Store, box: Sequence[range]
     ) -> list[Statement]:
-        """Return an update of most of an array, such as a stencil's, as new values in a box and old ones around it."""
+        """Return an update of most of an array (a stencil's) as new values in a box, old ones around it."""
         value = (
             scalar.apply(write.combine, base.load(store.offset), store.value)
             if write.combine
@@ -165,7 +161,7 @@ class _Nests:
 
 
 def _large_box(write: Write, tensor: Tensor) -> list[range] | None:
-    """Return the box that a write fills, if it is one at a fixed place and holds more than half of the tensor."""
+    """Return the box that a write fills, if it has a fixed place and holds over half of the tensor."""
     box = [range(position.low, position.high + 1) for position in write.target]
     moving = [
         atom for position in write.target for atom, factor in index.split(position)[0].items() if factor == 1

@@ -10,7 +10,7 @@ from pullback.compiler.statements import Access
 
 
 class Rows(NamedTuple):
-    """Step `i` touches the `abs(stride)` elements from `start + i * stride` on, or those a whole loop further."""
+    """Step `i` touches the `abs(stride)` elements at `start + i * stride`, or those a whole loop further."""
 
     stride: int
     start: Expr
@@ -18,7 +18,7 @@ class Rows(NamedTuple):
 
 @per_session
 def rows_of(offset: Expr | None, loop: Expr, enclosing: int) -> tuple[Rows, Expr] | None:
-    """Return the rows that an access stays in and how many whole loops further it lies; None if steps may meet.
+    """Return the rows that an access stays in and how many whole loops on it lies; None if steps may meet.
 
     `enclosing` holds the variables of the loops around `loop`.
     """

@@ -164,13 +164,15 @@ class _Printer:
             self.line(f"{self.tensor(node)} = join {self.tensors(node.parts)} along {node.axis}")
         elif isinstance(node, Update):
             write = node.write
+            distinct = [x for x in write.axes if x in write.distinct]
             self.line(
                 f"{self.tensor(node)} = {self.tensor(node.base)} with [{self.exprs(write.target)}] "
                 f"{write.combine or ''}= {self.expr(write.value)} if {self.expr(write.guard)} for "
-                f"{self.exprs(write.axes)} distinct {self.exprs([x for x in write.axes if x in write.distinct])}"
+                f"{self.exprs(write.axes)} distinct {self.exprs(distinct)}"
             )
         elif isinstance(node, Routine):
-            head = f"{self.tensors(node.outputs)} = {'effectful ' * node.effectful}routine of {self.tensors(node.inputs)}"
+            kind = "effectful routine" if node.effectful else "routine"
+            head = f"{self.tensors(node.outputs)} = {kind} of {self.tensors(node.inputs)}"
             self.statements(head, [node.statement])
         elif isinstance(node, Repeat):
             kind = (
@@ -220,14 +222,11 @@ class _Printer:
                 self.exprs(map(index, sizes))
                 for sizes in ((statement.out_row_stride, statement.left_row_stride), *statement.levels)
             )
-            self.line(
-                f"tile {statement.rows}x{statement.columns} of {tensors} at {self.exprs(statement.offsets)} rows {rows} sum {'; '.join(levels)}"
-            )
+            head = f"tile {statement.rows}x{statement.columns} of {tensors}"
+            self.line(f"{head} at {self.exprs(statement.offsets)} rows {rows} sum {'; '.join(levels)}")
         elif isinstance(statement, Transposition):
-            tensors, offsets = (
-                self.tensors([statement.target, statement.source]),
-                self.exprs(statement.offsets),
-            )
+            tensors = self.tensors([statement.target, statement.source])
+            offsets = self.exprs(statement.offsets)
             self.line(f"transpose {statement.size} of {tensors} at {offsets} rows {statement.row_strides}")
         elif isinstance(statement, Fence):
             self.line("fence")
@@ -235,14 +234,12 @@ class _Printer:
             starts = [
                 f"{self.tensor(output)} from {self.tensor(start)}" for output, start in statement.outputs
             ]
-            self.line(
-                f"{', '.join(starts)} = {statement.symbol}({self.tensors(statement.arguments)}){' alone' * bool(statement.set_threads)}"
-            )
+            call = f"{statement.symbol}({self.tensors(statement.arguments)})"
+            self.line(f"{', '.join(starts)} = {call}{' alone' if statement.set_threads else ''}")
         else:
             assert isinstance(statement, HostCall)
-            self.line(
-                f"{self.tensors(statement.outputs)} = host {statement.number}({self.tensors(statement.inputs)})"
-            )
+            outputs, inputs = self.tensors(statement.outputs), self.tensors(statement.inputs)
+            self.line(f"{outputs} = host {statement.number}({inputs})")
 
 
 def _constant_text(expr: Expr) -> str:

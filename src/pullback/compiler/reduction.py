@@ -1,4 +1,4 @@
-"""Plans reductions. Where a sum splits depends on its shape alone, so any number of threads gives the same bits."""
+"""Plans reductions. Only its shape decides where a sum splits, so any thread count gives the same bits."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
@@ -122,7 +122,7 @@ class _Plan:
         return reduce_tensor(self.k, self.op, partial_results, [reduced[:axis].count(False)])
 
     def _in_chunks(self, domain: Shape, reduced: list[bool], element: Element, rows: int) -> Tensor:
-        """Like `_in_blocks` on the first axis, but keep that axis whole, so as to merge with other row loops."""
+        """Like `_in_blocks` on the first axis, but keep that axis whole, to merge with other row loops."""
         kept = [axis for axis, gone in enumerate(reduced) if not gone]
         base = self.k.compute((-(-domain[0] // rows), *(domain[axis] for axis in kept)), lambda _: self.start)
         partial_results = self.k.update(

@@ -15,20 +15,19 @@ _DEEP = 6
 
 
 def reshape_loops(statements: Sequence[Statement]) -> list[Statement]:
-    """Cut and split loops to rid them of tests and divisions, and join those that run through memory as one."""
+    """Cut and split loops to rid them of tests and divisions; join those that run through memory as one."""
     return [_collapsed(statement) for statement in _divided(statements)]
 
 
 def collapse_deep_nests(statements: Sequence[Statement]) -> list[Statement]:
-    """Join the loops of nests with many axes, such as those of a state of qubits. Once merged, they could not be."""
-    return [
-        _collapsed(statement)
-        if len(_chain(statement)) >= _DEEP
-        else statement
-        if is_nest(statement)
-        else statement.with_bodies(collapse_deep_nests)
-        for statement in statements
-    ]
+    """Join the loops of nests with many axes, such as a state of qubits. Once merged, they could not be."""
+
+    def joined(statement: Statement) -> Statement:
+        if len(_chain(statement)) >= _DEEP:
+            return _collapsed(statement)
+        return statement if is_nest(statement) else statement.with_bodies(collapse_deep_nests)
+
+    return list(map(joined, statements))
 
 
 def _divided(statements: Sequence[Statement]) -> list[Statement]:

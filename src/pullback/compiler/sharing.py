@@ -125,7 +125,7 @@ def compute_results_in_place(statements: Sequence[Statement], in_loop: bool = Fa
 
 
 def _in_safe_order(pairs: list[tuple[Tensor, Tensor]]) -> list[Statement]:
-    """Order copies so that each reads its source before another overwrites it, saving one value of each cycle."""
+    """Order copies so that each reads its source before it is overwritten, saving one value of each cycle."""
     readers = Counter(source.storage for _, source in pairs)
     waiting = {target.storage: (target, source) for target, source in pairs}
     ready = [storage for storage in waiting if not readers[storage]]

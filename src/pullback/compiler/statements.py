@@ -252,7 +252,7 @@ class Tile(Statement):
 
 @dataclass(eq=False)
 class Transposition(Statement):
-    """Copies a square block with rows and columns swapped. Offsets and strides are the target's, then the source's."""
+    """Copies a square block, transposed. Offsets and strides are the target's, then the source's."""
 
     target: Tensor
     source: Tensor
@@ -293,7 +293,8 @@ class LibraryCall(Statement):
     arguments: tuple[Tensor, ...]
     # Each with the tensor that it starts as a copy of, if any.
     outputs: tuple[tuple[Tensor, Tensor | None], ...]
-    # A function that sets the library's number of threads and returns the old one, if the call is to use just one.
+    # A function that sets the library's number of threads and returns the old one, if the call is to use just
+    # one.
     set_threads: str | None
 
     def own_accesses(self) -> Iterable[Access]:

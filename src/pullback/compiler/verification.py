@@ -9,7 +9,7 @@ from pullback.core import dtypes
 
 
 def verify(program: Program, stage: str) -> None:
-    """Raise unless stores are well typed and in bounds, variables are in scope, and nothing is read unwritten."""
+    """Raise unless stores are well typed and in bounds, variables in scope, and nothing read unwritten."""
 
     def require(condition: bool, fault: str) -> None:
         if not condition:

@@ -1,4 +1,4 @@
-"""The discrete Fourier transform over trailing axes, which SciPy computes."""
+"""The discrete Fourier transform over trailing axes, by SciPy or, in compiled code, by generated passes."""
 
 import importlib
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.compiler.builder import Builder
+from pullback.compiler.fourier import radices, transform
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
 from pullback.core.primitive import BatchAxis, builtin
@@ -21,6 +22,9 @@ from pullback.primitives.base import Linear
 from pullback.primitives.elementwise import convert
 from pullback.primitives.slicing import pad
 from pullback.primitives.structure import broadcast_to, moveaxis
+
+# Beyond this many elements, passes over the whole array are slower than SciPy's blocks.
+_LARGEST_GENERATED = 1 << 20
 
 
 class FftType(IntEnum):
@@ -88,6 +92,11 @@ class Fft(Linear):
         return self.apply(moveaxis(xs[0], dims[0], position), **params), position
 
     def lower(self, k: Builder, out: ShapedArray, x: Tensor, **params: Any) -> Tensor:
+        lengths, kind = params["fft_lengths"], params["fft_type"]
+        if 0 < x.size <= _LARGEST_GENERATED and all(radices(length) is not None for length in lengths):
+            is_inverse, is_real = kind in (FftType.IFFT, FftType.IRFFT), kind in (FftType.RFFT, FftType.IRFFT)
+            return transform(k, x, lengths, out.shape, is_inverse, is_real)
+
         def call(inputs: list[NDArray[Any]], outputs: list[NDArray[Any]]) -> None:
             outputs[0][...] = self.evaluate(inputs[0], **params)
 

@@ -20,8 +20,8 @@ from pullback.runtime.large import native_plan
 
 Plan = Callable[..., Any]
 
-# NumPy is slow at these, and compiled code gives the same bits. So a shape that comes again is compiled, once it
-# has taken about as long as that does.
+# NumPy is slow at these, and compiled code gives the same bits. So a shape that comes again is compiled, once
+# it has taken about as long as that does.
 _EXACT = frozenset({"gather", "scatter", "scatter-add", "searchsorted", "pad", "iota"})
 _SMALLEST_COMPILED = 4096
 _SECONDS_BEFORE_COMPILING = 0.01
@@ -88,6 +88,7 @@ def _plan(primitive: Primitive, params: tuple[tuple[str, Any], ...], *avals: Sha
 
 def _compiled_once_hot(plan: Plan, compiled: Callable[[], Plan]) -> Plan:
     calls, seconds = 0, 0.0
+    current: Plan
 
     def timed(*xs: Array) -> Any:
         nonlocal calls, seconds, current
@@ -97,7 +98,7 @@ def _compiled_once_hot(plan: Plan, compiled: Callable[[], Plan]) -> Plan:
             current = compiled()
         return result
 
-    current: Plan = timed
+    current = timed
     return lambda *xs: current(*xs)
 
 

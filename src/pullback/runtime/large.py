@@ -92,7 +92,7 @@ def _is_reduction(primitive: Primitive, avals: Sequence[ShapedArray], params: Pa
 def native_plan(
     primitive: Primitive, params: Params, avals: Sequence[ShapedArray], out: Any
 ) -> Callable[..., Array] | None:
-    """Return the function that applies a primitive to arrays of these types natively, or None if NumPy should."""
+    """Return the native function that applies a primitive to these types, or None if NumPy should."""
     if _is_elementwise(primitive, avals, out):
         return lambda *args: _computed(_applied(primitive, params, out, args))
     if _is_reduction(primitive, avals, params):
@@ -172,7 +172,7 @@ def _computed(x: Array | _Pending) -> Array:
 def _layout(
     shape: Shape, *arrays: tuple[Shape, Shape, int]
 ) -> tuple[NDArray[Any], int, tuple[int | None, ...]]:
-    """Join the axes that all arrays run through as one. Return a kernel's sizes, its rank and its last strides."""
+    """Join the axes that all arrays run through as one. Return a kernel's sizes, rank and last strides."""
     axes: list[list[int]] = []
     for axis, extent in enumerate(shape):
         if extent > 1:
@@ -224,10 +224,8 @@ def _product(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     width = min(1 << columns.bit_length() - 1, lanes * machine.vector_registers // 8)
     height = next(size for size in (6, 4, 2) if size <= rows)
     x, y, blocks = _addressable(x), _addressable(y), -(-terms // _PRODUCT_BLOCK)
-    out, strides = (
-        _empty((blocks, rows, columns), dtype),
-        [stride // dtype.itemsize for stride in x.strides + y.strides],
-    )
+    out = _empty((blocks, rows, columns), dtype)
+    strides = [stride // dtype.itemsize for stride in x.strides + y.strides]
     sizes = sizes_array(rows, terms, columns, blocks, _PRODUCT_BLOCK, *strides)
     _product_kernel(dtype, height, width, strides[-1] == 1)(
         sizes, x, y, _empty((min(terms, _PRODUCT_BLOCK), width), dtype), out

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from numpy.typing import NDArray
+
 from pullback.compiler.builder import Builder, Machine
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
@@ -14,7 +16,7 @@ from pullback.core.pruning import dce_jaxpr
 from pullback.core.staging import stage
 from pullback.core.tracing import Tracer, ambient_set
 from pullback.core.types import ShapedArray, array_type
-from pullback.core.values import Array
+from pullback.core.values import Array, constant
 
 
 class Lowering(Builder):
@@ -37,6 +39,9 @@ class Lowering(Builder):
         if id(array) not in self.constants:
             self.constants[id(array)] = self.new_input(array.aval), array
         return self.constants[id(array)][0]
+
+    def table(self, contents: NDArray[Any]) -> Tensor:
+        return self._constant(constant(contents, dtypes.as_dtype(contents.dtype)))
 
     def inline(self, jaxpr: Jaxpr, operands: Sequence[Tensor]) -> list[Tensor]:
         uses = Counter([atom for eqn in jaxpr.eqns for atom in eqn.invars if type(atom) is Var])

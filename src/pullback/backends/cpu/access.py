@@ -68,7 +68,7 @@ class Accessor(Mathematics):
         return self.remember((start, offset), Value(text, None, 1, depth))
 
     def is_uniform(self, tensor: Tensor, offset: Expr) -> bool:
-        """Tell whether all lanes of the current loop, if there are several, access one and the same element."""
+        """Tell whether all lanes of the current loop, if there are several, access the same element."""
         varies = self.vector and offset.variables & self.vector.variable.variables
         return not varies and self.private.get(tensor.storage, 1) == 1
 
@@ -114,15 +114,13 @@ class Accessor(Mathematics):
             written.append(self.known[self.vector].depth)
         pieces, depth = self._pieces(place, lanes, max(written, default=0), False)
         kind, align, text = type_of(place.dtype, lanes), f"align {place.dtype.itemsize}", "poison"
+        zeros = f"{kind} zeroinitializer"
         for target, mask, positions in pieces:
             if positions is None:
-                loaded = self.let(
-                    f"call {kind} @llvm.masked.gather(<{lanes} x ptr> {align} {target}, {mask}, {kind} zeroinitializer)"
-                )
+                source = f"<{lanes} x ptr> {align} {target}"
+                loaded = self.let(f"call {kind} @llvm.masked.gather({source}, {mask}, {zeros})")
             elif mask:
-                loaded = self.let(
-                    f"call {kind} @llvm.masked.load(ptr {align} {target}, {mask}, {kind} zeroinitializer)"
-                )
+                loaded = self.let(f"call {kind} @llvm.masked.load(ptr {align} {target}, {mask}, {zeros})")
             else:
                 loaded = self.let(f"load {kind}, ptr {target}, {align}")
             if positions is None or place.stride in (0, 1):
@@ -146,16 +144,13 @@ class Accessor(Mathematics):
             lanes = self.vector.width if self.vector and place.stride != 0 else 1
             if len(parts) == 2 and place.stride == 2 and place.mask is scalar.all_of():
                 return self._store_pairs(place, parts, lanes)
-            text, kind, align = (
-                self.operand(part, lanes),
-                type_of(place.dtype, lanes),
-                f"align {place.dtype.itemsize}",
-            )
+            text = self.operand(part, lanes)
+            kind = type_of(place.dtype, lanes)
+            align = f"align {place.dtype.itemsize}"
             for target, mask, positions in self._pieces(place, lanes, len(self.scopes) - 1, True)[0]:
                 if positions is None:
-                    self.do(
-                        f"call void @llvm.masked.scatter({kind} {text}, <{lanes} x ptr> {align} {target}, {mask})"
-                    )
+                    targets = f"<{lanes} x ptr> {align} {target}"
+                    self.do(f"call void @llvm.masked.scatter({kind} {text}, {targets}, {mask})")
                     continue
                 stored = text if place.stride in (0, 1) else self._spread(kind, text, positions, lanes)
                 if mask:
@@ -173,16 +168,15 @@ class Accessor(Mathematics):
             imaginary,
             [at // 2 + at % 2 * lanes for at in range(2 * lanes)],
         )
-        self.do(
-            f"store {type_of(place.dtype, 2 * lanes)} {pairs}, ptr {target}, align {place.dtype.itemsize}"
-        )
+        kind = type_of(place.dtype, 2 * lanes)
+        self.do(f"store {kind} {pairs}, ptr {target}, align {place.dtype.itemsize}")
 
     def _in_lane(self, place: _Place, lane: int) -> Expr:
         assert self.vector and place.stride is not None
         return place.offset + (self.vector.first + lane - self.vector.variable) * place.stride
 
     def _pieces(self, place: _Place, lanes: int, depth: int, is_store: bool) -> tuple[list[_Piece], int]:
-        """Divide an access into vectors, and move to the scope where it goes, which is no higher than `depth`."""
+        """Divide an access into vectors, and move to its scope, which is no higher than `depth`."""
         stride = place.stride
         if lanes == 1:
             address = self.address(place.storage, place.offset)
@@ -194,7 +188,8 @@ class Accessor(Mathematics):
             base = f"{type_of(place.dtype)}, ptr {self.pointer(place.storage)}"
             targets = self.let(f"getelementptr {base}, {type_of(offsets.dtype, lanes)} {offsets.text}")
             return [_Piece(targets, f"{mask_type} {mask.text}", None)], depth
-        # The lanes are spread over several vectors, of which the last moves back so as to end with the last lane.
+        # The lanes are spread over several vectors, of which the last moves back so as to end with the last
+        # lane.
         lowest, last = self._in_lane(place, 0 if stride > 0 else lanes - 1), abs(stride) * (lanes - 1)
         groups: dict[int, dict[int, int]] = {}
         for lane in range(lanes):

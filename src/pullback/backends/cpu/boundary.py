@@ -28,7 +28,8 @@ _NEW_FROM_DESCR = 94  # Its place in NumPy's table of C functions.
 _TEXT = """
 %Object = type { i64, ptr }
 %Float = type { %Object, double }
-%NDArray = type { %Object, ptr, i32, ptr, ptr, ptr, ptr, i32 }  ; data, ndim, shape, strides, base, dtype, flags
+; data, ndim, shape, strides, base, dtype, flags
+%NDArray = type { %Object, ptr, i32, ptr, ptr, ptr, ptr, i32 }
 ; program, arguments, constants, results, releases the GIL, stack bytes, arena allocator,
 ; scratch offset and size, host function, margin before the arena
 %Table = type { ptr, i64, i64, i64, i64, i64, ptr, i64, i64, ptr, i64 }
@@ -54,7 +55,8 @@ declare void @PyEval_RestoreThread(ptr)
 declare i64 @PyThread_get_thread_ident()
 declare i32 @memcmp(ptr, ptr, i64)
 
-; Returns the address of an argument's elements, or null if it does not fit its row. A number goes into the cell.
+; Returns the address of an argument's elements, or null if it does not fit its row.
+; A number goes into the cell.
 define internal ptr @elements(ptr %object, ptr %row, ptr %cell) nounwind {
 start:
   %class = FIELD(ptr, %Object, %object, 1)
@@ -156,7 +158,8 @@ small:
   %ndim = FIELD(i32, %Row, %row, 2)
   %sizes = FIELD(ptr, %Row, %row, 3)
   call void @Py_IncRef(ptr %dtype)
-  %fresh = call ptr @pullback_new_ndarray(ptr @pullback_ndarray, ptr %dtype, i32 %ndim, ptr %sizes, ptr null, ptr null, i32 0, ptr null)
+  %fresh = call ptr @pullback_new_ndarray(ptr @pullback_ndarray, ptr %dtype, i32 %ndim, ptr %sizes,
+      ptr null, ptr null, i32 0, ptr null)
   br label %allocated
 large:
   %pooled = call ptr @PyObject_CallNoArgs(ptr %allocator)
@@ -328,7 +331,7 @@ def _definition() -> int:
         "pullback_ndarray": id(np.ndarray),
         "pullback_new_ndarray": ctypes.c_uint64.from_address(table + 8 * _NEW_FROM_DESCR).value,
     }
-    # The services are compiled alongside, where that takes no longer, so that they are in the cache when needed.
+    # The services are compiled alongside, where that takes no longer, to be in the cache when needed.
     code, _ = kept_codes([_text(), services_text()], 0)
     library = Library([code], imports, ["pullback_enter"])
     name = np.frombuffer(b"compiled\0", np.uint8)

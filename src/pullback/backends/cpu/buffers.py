@@ -26,8 +26,8 @@ def _references(entries: list[tuple[Any, int]]) -> int:
     return 0
 
 
-# Every array in a block refers to it, so a block that has only this many references is free. A thread holds one
-# more while it looks, which keeps two threads from taking the same block.
+# Every array in a block refers to it, so a block that has only this many references is free. A thread holds
+# one more while it looks, which keeps two threads from taking the same block.
 _UNUSED = _references([(object(), 0)])
 
 

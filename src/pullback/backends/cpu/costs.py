@@ -57,7 +57,7 @@ class Costs:
         return choice
 
     def _lanes(self, loop: Loop) -> int:
-        """Return how many steps fill a vector register, or 0 if the loop's private data would grow too large."""
+        """Return how many steps fill a vector register, or 0 if the loop's private data gets too large."""
         sizes = [4]
         for store in descendants(loop.body):
             if isinstance(store, Store):

@@ -137,9 +137,8 @@ class _Function(Frame):
         else:
             assert isinstance(statement, HostCall)
             addresses = self._list([*statement.inputs, *statement.outputs])
-            self._check(
-                self.let(f"call i32 @pullback_host(ptr %context, i64 {statement.number}, ptr {addresses})")
-            )
+            call = f"call i32 @pullback_host(ptr %context, i64 {statement.number}, ptr {addresses})"
+            self._check(self.let(call))
 
     def _store(self, store: Store) -> None:
         if accumulator := self.accumulators.get(store):
@@ -178,9 +177,8 @@ class _Function(Frame):
 
     def _read(self, accumulator: _Accumulator, dtype: DType) -> Expr:
         depth, dtype = self.here(), dtypes.real_dtype(dtype)
-        texts = [
-            self.let(f"load {type_of(dtype, accumulator.lanes)}, ptr {slot}") for slot in accumulator.slots
-        ]
+        kind = type_of(dtype, accumulator.lanes)
+        texts = [self.let(f"load {kind}, ptr {slot}") for slot in accumulator.slots]
         return from_components([self.opaque(Value(text, dtype, accumulator.lanes, depth)) for text in texts])
 
     def _write(self, accumulator: _Accumulator, value: Expr) -> None:
@@ -190,7 +188,7 @@ class _Function(Frame):
             self.do(f"store {type_of(part.dtype, accumulator.lanes)} {text}, ptr {slot}")
 
     def _accumulated(self, statement: Statement, variables: int, lanes: int) -> list[tuple[Store, int]]:
-        """Return the stores that keep combining into one element, with the lanes of any vectorised loop around them."""
+        """Return the stores that keep combining into one element, with the lanes of any loop around them."""
         if isinstance(statement, Loop):
             variables, lanes = variables | statement.variable.variables, max(lanes, statement.lanes)
             return [found for child in statement.body for found in self._accumulated(child, variables, lanes)]
@@ -227,10 +225,8 @@ class _Function(Frame):
         stores = [(store, lanes) for store, lanes in candidates if counts[store.tensor.storage] == 1]
         for store, inner_lanes in stores:
             assert store.combine
-            lanes, start = (
-                self.vector.width if self.vector else inner_lanes,
-                neutral_element(store.combine, store.value.dtype),
-            )
+            lanes = self.vector.width if self.vector else inner_lanes
+            start = neutral_element(store.combine, store.value.dtype)
             slots = [self.in_prologue(f"alloca {type_of(part.dtype, lanes)}") for part in components(start)]
             self.accumulators[store] = _Accumulator(slots, lanes, inner_lanes > 1)
             self._write(self.accumulators[store], start)
@@ -256,9 +252,8 @@ class _Function(Frame):
         begin, end = "0", limit
         if loop.threaded:
             begin, last = (self.let(f"mul i64 {bound}, {loop.grain * lanes}") for bound in ("%begin", "%end"))
-            end, total = (
-                self.let(f"call i64 @llvm.smin(i64 {last}, i64 {bound})") for bound in (limit, total)
-            )
+            end = self.let(f"call i64 @llvm.smin(i64 {last}, i64 {limit})")
+            total = self.let(f"call i64 @llvm.smin(i64 {last}, i64 {total})")
 
         def unless_empty(begin: str, end: str) -> AbstractContextManager[None]:
             if loop.threaded or loop.limit:
@@ -296,11 +291,9 @@ class _Function(Frame):
             self._check(self.let("call i32 @pullback_poll(ptr %context)"))
 
     def _while(self, loop: While, start_step: Callable[[], Sequence[Statement]]) -> None:
-        name, flag, counter = (
-            self.fresh("while"),
-            self.pointer(loop.flag.storage),
-            self.in_prologue("alloca i64"),
-        )
+        name = self.fresh("while")
+        flag = self.pointer(loop.flag.storage)
+        counter = self.in_prologue("alloca i64")
         # Many short runs must add up to a poll, so the count carries on from one to the next. A function that
         # is called again and again cannot keep it, and starts at an arbitrary count instead.
         start = "0" if self.caller is None else self.in_prologue("call i64 @llvm.readcyclecounter()")
@@ -348,7 +341,6 @@ class _Function(Frame):
         ]
         operands += [f"i64 {self.value(index.index(size)).text}" for size in sizes]
         self.here()
-        name = self.module.functions.define(
-            "void", text, Effort.SHARED, f"block{zlib.crc32(text.encode()):x}_{len(text)}"
-        )
+        label = f"block{zlib.crc32(text.encode()):x}_{len(text)}"
+        name = self.module.functions.define("void", text, Effort.SHARED, label)
         self.do(f"call void {name}({', '.join(operands)})")

@@ -1,7 +1,8 @@
 """How the functions of a program find their tensors and call each other.
 
-Every function has one signature: a list of addresses, a range of work, the thread's scratch area and the call's
-context. It returns a status. A kernel finds its tensors in the list, so that equal kernels compile once.
+Every function has one signature: a list of addresses, a range of work, the thread's scratch area and the
+call's context. It returns a status. A kernel finds its tensors in the list, so that equal kernels compile
+once.
 """
 
 from __future__ import annotations
@@ -73,14 +74,12 @@ class Frame(Accessor):
         return Effort.FULL if self.is_hot else Effort.QUICK
 
     def text(self) -> str:
-        return "\n".join(
-            [f"{_PARAMETERS} nounwind {{", *self.prologue, *self.scopes[0].lines, "  ret i32 0", "}"]
-        )
+        body = [*self.prologue, *self.scopes[0].lines, "  ret i32 0"]
+        return "\n".join([f"{_PARAMETERS} nounwind {{", *body, "}"])
 
     def _argument(self, position: int, kind: str) -> str:
-        return self.in_prologue(
-            f"load {kind}, ptr {self.in_prologue(f'getelementptr i64, ptr %arguments, i64 {position}')}"
-        )
+        slot = self.in_prologue(f"getelementptr i64, ptr %arguments, i64 {position}")
+        return self.in_prologue(f"load {kind}, ptr {slot}")
 
     def _captured(self, item: Tensor | Expr, kind: str) -> str:
         self.captured.append(item)
@@ -141,14 +140,11 @@ class Frame(Accessor):
     def _call(self, callee: Frame, parts: Expr | None = None) -> None:
         """Call a function, or have the threads call it for each of `parts`."""
         count = parts and self.value(parts).text
-        name, arguments = (
-            self.module.functions.define("i32", callee.text(), callee.effort),
-            self._list(callee.captured),
-        )
+        name = self.module.functions.define("i32", callee.text(), callee.effort)
+        arguments = self._list(callee.captured)
         if parts:
-            status = self.let(
-                f"call i32 @pullback_parallel(ptr %context, ptr {name}, ptr {arguments}, i64 {count}, ptr %scratch)"
-            )
+            job = f"ptr {name}, ptr {arguments}, i64 {count}"
+            status = self.let(f"call i32 @pullback_parallel(ptr %context, {job}, ptr %scratch)")
         else:
             status = self.let(f"call i32 {name}(ptr {arguments}, i64 0, i64 0, ptr %scratch, ptr %context)")
         if callee.may_fail:
@@ -156,7 +152,7 @@ class Frame(Accessor):
 
     @contextmanager
     def _swapping(self, body: Sequence[Statement]) -> Iterator[Callable[[], Sequence[Statement]]]:
-        """Enclose a loop. Give the function that starts each step and returns its statements but for the swaps."""
+        """Enclose a loop. Give the function that starts a step and returns its statements, less the swaps."""
         swaps = [statement for statement in body if isinstance(statement, Swap)]
         storages = [tensor.storage for swap in swaps for tensor in (swap.target, swap.source)]
         homes = dict(zip(storages, map(self.pointer, storages), strict=True))
@@ -167,9 +163,8 @@ class Frame(Accessor):
             odd = self.let(f"load i1, ptr {is_odd}")
             self.do(f"store i1 {self.let(f'xor i1 {odd}, true')}, ptr {is_odd}")
             for at, storage in enumerate(storages):
-                self.pointers[storage] = self.let(
-                    f"select i1 {odd}, ptr {homes[storages[at ^ 1]]}, ptr {homes[storage]}"
-                )
+                other, own = homes[storages[at ^ 1]], homes[storage]
+                self.pointers[storage] = self.let(f"select i1 {odd}, ptr {other}, ptr {own}")
             return body[: len(body) - len(swaps)]
 
         yield start_step

@@ -1,4 +1,4 @@
-"""Writes the elementary functions: in place where they run often, and otherwise as calls, which compile quickly."""
+"""Writes the elementary functions: in place where they run often, else as calls, which compile quickly."""
 
 from collections.abc import Sequence
 
@@ -33,9 +33,8 @@ class Definitions:
             result = writer.operand(scalar.apply(op, *operands), lanes)
             head = f"({', '.join(f'{kind} %x{at}' for at in range(arity))}) nounwind {{"
             text = "\n".join([head, *writer.prologue, *writer.scopes[0].lines, f"  ret {kind} {result}", "}"])
-            self._names[op, dtype, lanes] = self.functions.define(
-                kind, text, Effort.SHARED, f"{op}_{dtype}x{lanes}"
-            )
+            label = f"{op}_{dtype}x{lanes}"
+            self._names[op, dtype, lanes] = self.functions.define(kind, text, Effort.SHARED, label)
         return self._names[op, dtype, lanes]
 
 
@@ -73,20 +72,15 @@ class Mathematics(Evaluator):
     def _scale(self, expr: Expr, lanes: int) -> Value:
         operands, operations, depth = self._prepare(expr.args, expr)
         native, halves = 64 // expr.dtype.itemsize, []
-        kind, name = (
-            type_of(expr.dtype, native),
-            f"llvm.x86.avx512.mask.scalef.p{'s' if expr.dtype is FLOAT32 else 'd'}.512",
-        )
+        kind = type_of(expr.dtype, native)
+        name = f"llvm.x86.avx512.mask.scalef.p{'s' if expr.dtype is FLOAT32 else 'd'}.512"
         for start in range(0, lanes, native):
             picks = range(start, start + native)
             x, power = (
                 x if lanes == native else self.shuffle(operations.type, x, "poison", picks) for x in operands
             )
-            halves.append(
-                self.let(
-                    f"call {kind} @{name}({kind} {x}, {kind} {power}, {kind} poison, i{native} -1, i32 4)"
-                )
-            )
+            arguments = f"{kind} {x}, {kind} {power}, {kind} poison, i{native} -1, i32 4"
+            halves.append(self.let(f"call {kind} @{name}({arguments})"))
         text = halves[0] if lanes == native else self.shuffle(kind, halves[0], halves[1], range(lanes))
         return Value(text, expr.dtype, lanes, depth)
 
@@ -103,10 +97,7 @@ class Mathematics(Evaluator):
             writer.do(f"store {element} {writer.let(f'call {element} @{name}({element} {x})')}, ptr {at}")
         writer.do(f"ret {vector} {writer.let(f'load {vector}, ptr {slot}')}")
         # This convention saves the caller's registers here, where it is rare, and not in the caller's loop.
-        function = self.definitions.functions.define(
-            f"preserve_allcc {vector}",
-            "\n".join([f"({vector} %x) nounwind {{", *writer.lines, "}"]),
-            Effort.SHARED,
-            f"{name}_{lanes}",
-        )
+        text = "\n".join([f"({vector} %x) nounwind {{", *writer.lines, "}"])
+        label = f"{name}_{lanes}"
+        function = self.definitions.functions.define(f"preserve_allcc {vector}", text, Effort.SHARED, label)
         return self.let(f"call preserve_allcc {vector} {function}({vector} {operands[0]})")

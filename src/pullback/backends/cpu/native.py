@@ -77,7 +77,8 @@ def processor() -> Processor:
     ]
     if name not in available:
         raise ValueError(
-            f"PULLBACK_CPU is {name!r}, but this processor can run only its own code and that for {available}."
+            f"PULLBACK_CPU is {name!r}, but this processor can run only its own code "
+            f"and that for {available}."
         )
     return Processor(name, _MODELS[name])
 
@@ -92,7 +93,7 @@ def _target_machine(target: Processor, level: int, slot: int) -> Any:
 
 
 def object_codes(modules: Sequence[tuple[str, int]], target: Processor) -> list[bytes]:
-    """Return the machine code of modules, each given with its level of optimisation, compiled side by side."""
+    """Return the machine code of modules, each with its level of optimisation, compiled side by side."""
     machines = [_target_machine(target, level, slot) for slot, (_, level) in enumerate(modules)]
     results: list[Any] = [None] * len(modules)
 
@@ -141,7 +142,8 @@ def _object_code(text: str, machine: Any) -> bytes:
             passes.add_sroa_pass()  # It turns stack slots into registers; no other pass is needed.
             passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         show("assembly", lambda: machine.emit_assembly(module.clone()))
-        # llvmlite holds one lock around every call. Work on separate contexts needs none, so this goes past it.
+        # llvmlite holds one lock around every call. Work on separate contexts needs none, so this goes past
+        # it.
         with llvm.ffi.OutputString() as message:
             buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, message)
             if not buffer:

@@ -16,6 +16,7 @@ LONGEST_SHUFFLED_STRIDE = 10
 # A copy pays if it is read this often, or if it can be made by transposing blocks of at least this size.
 _FEWEST_USES = 8
 _SMALLEST_BLOCK = 8
+_ROW_PADDING = 16
 
 
 @dataclass
@@ -64,7 +65,7 @@ class Packer:
         )
 
     def packed(self, statement: Statement, loops: tuple[Loop, ...] = ()) -> Statement:
-        """Return the nest with its loads redirected. The loops that make the copies join the places' lists."""
+        """Return the nest with its loads redirected. The loops that copy join the places' lists."""
         if isinstance(statement, Loop):
             return statement.with_bodies(
                 lambda body: [self.packed(child, (*loops, statement)) for child in body]
@@ -84,7 +85,9 @@ class Packer:
                     if loop is not vector and loop.variable.variables & load.variables
                 ]
                 axes.append(vector.variable)
-                copy = Tensor(load.attribute.block, tuple(map(index.extent, axes)), load.dtype)
+                # Rows that lie a multiple of a kilobyte apart would compete for a few places in the cache.
+                pitch = vector.steps + _ROW_PADDING * (vector.steps * load.dtype.itemsize % 1024 == 0)
+                copy = Tensor(load.attribute.block, (*map(index.extent, axes[:-1]), pitch), load.dtype)
                 place.copies[key] = copy.load(index.flatten(axes, copy.shape))
                 store = Store(copy, place.copies[key].args[0], load, scalar.all_of())
                 place.before.append(_nested(axes, store))
@@ -105,7 +108,7 @@ def _nested(axes: Sequence[Expr], statement: Statement) -> Statement:
 def _block(
     machine: Machine, tensor: Tensor, offset: Expr, along: Expr, axes: Sequence[Expr]
 ) -> tuple[Expr, int] | None:
-    """Return the axis that runs through the memory of a load, and the size of the blocks that swap it with `along`."""
+    """Return the axis that runs through a load's memory, and the size of blocks that swap it with `along`."""
     across = next((axis for axis in axes if axis is not along and index.stride(offset, axis) == 1), None)
     if across is None or tensor.dtype in dtypes.COMPLEX or tensor.dtype.itemsize < 4:
         return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import groupby
 
 from pullback.backends.cpu.costs import Costs
@@ -30,6 +31,8 @@ from pullback.compiler.statements import (
 _SMALLEST_SHARED = 12_000
 _SMALLEST_SHARED_ALONE = 100_000
 _MUCH_WORK = 4_000_000
+_LONGEST_CHAINED = 8
+_TERMS = 4
 _SMALLEST_SHARED_COPY = 256 << 10
 # The share of a nest's cost that its scalar statements may have before they get loops of their own, and the
 # numbers of rows that those loops may take at a time.
@@ -131,13 +134,13 @@ class _Scheduler:
         }
         nest, private = contract(nest, confined)
         self.private.update(private)
-        packed = costs.packer.packed(nest)
+        packed = _with_shorter_chains(costs.packer.packed(nest))
         return [*self._copying(costs.packer.here, around, may_share), packed]
 
     def _distributed(
         self, nest: Loop, costs: Costs, around: tuple[Surrounding, ...]
     ) -> list[Statement] | None:
-        """Give the work that a loop over rows does once for each row loops of its own, if vectorising it pays."""
+        """Move the work that is done once for each row into loops of its own, if vectorising it pays."""
         scalars = nest.steps * sum(child.work for child in nest.body if isinstance(child, Store))
         if (
             not nest.vectorisable
@@ -171,3 +174,35 @@ class _Scheduler:
             for child in loop.body:
                 if isinstance(child, Loop):
                     yield from self._shared_loops(child, costs)
+
+
+def _with_shorter_chains(statement: Statement) -> Statement:
+    """Let a short accumulating loop that has no lanes of its own combine a few terms before they join the total.
+
+    Otherwise each of its steps would wait for the last.
+    """
+    statement = statement.with_bodies(lambda body: list(map(_with_shorter_chains, body)))
+    if (
+        not isinstance(statement, Loop)
+        or statement.grain
+        or not statement.vectorisable
+        or statement.lanes > 1
+    ):
+        return statement
+    store, *others = statement.body
+    if (
+        others
+        or not isinstance(store, Store)
+        or store.length > _LONGEST_CHAINED
+        or statement.steps % _TERMS
+        or statement.steps < 8 * _TERMS
+    ):
+        return statement
+    assert store.combine
+    step = variable(f"{statement.variable.attribute}_terms", statement.steps // _TERMS)
+    terms = [scalar.substitute(store.value, {statement.variable: step * _TERMS + at}) for at in range(_TERMS)]
+    return replace(
+        statement,
+        variable=step,
+        body=[replace(store, value=reduce(partial(scalar.apply, store.combine), terms))],
+    )

@@ -1,8 +1,8 @@
 """What compiled programs call: the thread pool, the look for Ctrl-C, and the way into Python.
 
-Workers are plain threads that never run Python. Each has a cache line with its state and one with the cursor into
-its share of a job. A thread that finishes its share takes from the others', so a worker that is asleep or has
-lost its core delays nobody. One job runs at a time; a caller that finds the pool busy works alone.
+Workers are plain threads that never run Python. Each has a cache line with its state and one with the cursor
+into its share of a job. A thread that finishes its share takes from the others', so a worker that is asleep
+or has lost its core delays nobody. One job runs at a time; a caller that finds the pool busy works alone.
 """
 
 import ctypes
@@ -29,7 +29,8 @@ _REST = 10
 _TOLERATED_CYCLES = 300_000
 
 _TEXT = """
-%Job = type { i64, ptr, ptr, ptr, ptr, i64, i64, i64 }  ; busy, context, kernel, list, scratch, chunk, threads, rest
+; busy, context, kernel, list, scratch, chunk, threads, rest
+%Job = type { i64, ptr, ptr, ptr, ptr, i64, i64, i64 }
 %Seat = type { i64, ptr, i64, [13 x i64], i64, i64, [14 x i64] }  ; state, alarm, number, -, cursor, end
 @pullback_job = external global %Job
 @pullback_seats = external global %Seat
@@ -90,7 +91,8 @@ start:
   %number.at = getelementptr %Seat, ptr %seat, i64 0, i32 2
   br label %look
 look:
-  %spins = phi i64 [0, %start], [%more, %wait], [%more, %yield], [0, %claim], [0, %run], [0, %tire], [0, %sleep]
+  %spins = phi i64 [0, %start], [%more, %wait], [%more, %yield],
+      [0, %claim], [0, %run], [0, %tire], [0, %sleep]
   %state = load atomic i64, ptr %seat monotonic, align 8
   %posted = icmp eq i64 %state, POSTED
   br i1 %posted, label %claim, label %wait
@@ -250,7 +252,8 @@ define i32 @pullback_host(ptr %context, i64 %number, ptr %list) nounwind {
   %function.at = getelementptr %Context, ptr %context, i64 0, i32 2
   %function = load ptr, ptr %function.at
   %lock = call i32 @PyGILState_Ensure()
-  %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %function, ptr @two_integers, i64 %number, ptr %list)
+  %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %function, ptr @two_integers,
+      i64 %number, ptr %list)
   call void @Py_DecRef(ptr %result)
   call void @PyGILState_Release(i32 %lock)
   %raised = icmp eq ptr %result, null
@@ -266,13 +269,9 @@ def thread_count() -> int:
     text = os.environ.get("PULLBACK_THREADS")
     if text and not (text.isdecimal() and int(text)):
         raise ValueError(f"PULLBACK_THREADS is {text!r}. Set it to a positive integer, or leave it unset.")
-    return (
-        int(text)
-        if text
-        else len(os.sched_getaffinity(0))
-        if hasattr(os, "sched_getaffinity")
-        else os.cpu_count() or 1
-    )
+    if text:
+        return int(text)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def services_text() -> str:

@@ -1,4 +1,4 @@
-"""Kernels whose sizes and strides are arguments, so that large eager operations compile nothing for a new shape."""
+"""Kernels that take sizes and strides, so that large eager operations compile nothing for a new shape."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -92,10 +92,11 @@ def elementwise_kernel(element: Element, last_strides: Sequence[int | None], ran
 def reduction_kernel(
     element: Element, last_strides: Sequence[int | None], op: str, has_columns: bool, shares_blocks: bool
 ) -> Kernel:
-    """Return the kernel `(sizes, *operands, out)` that reduces a formula over `[outer, length, columns]` in blocks.
+    """Return the kernel `(sizes, *operands, out)` that reduces a formula over `[outer, length, columns]`.
 
-    Its sizes are those three, the number of blocks, their length, and the strides of each operand. Its result is
-    `out[outer, blocks, columns]`, and threads share either the blocks or the outer axis.
+    Its sizes are those three, the number of blocks that it cuts `length` into, their length, and the strides
+    of each operand. Its result is `out[outer, blocks, columns]`, and threads share either the blocks or the
+    outer axis.
     """
     nest, (row, block, term, column) = _Nest(*element.operands, element.result), _variables(4)
     outer, length, columns, blocks, size = (nest.size() for _ in range(5))
@@ -124,8 +125,8 @@ def reduction_kernel(
 def product_kernel(dtype: DType, height: int, width: int, is_row_major: bool) -> Kernel:
     """Return the kernel `(sizes, left, right, panel, out)` of a matrix product, summed in blocks of terms.
 
-    Its sizes are the rows, terms and columns, the number of blocks, their length, and both operands' strides. Each
-    `width` columns of a block of `right` pass through `panel`. The last tiles move back to fit.
+    Its sizes are the rows, terms and columns, the number of blocks, their length, and both operands' strides.
+    Each `width` columns of a block of `right` pass through `panel`. The last tiles move back to fit.
     """
     nest, (block, across, term, down) = _Nest(dtype, dtype, dtype, dtype), _variables(4)
     left, right, panel, out = nest.tensors

@@ -13,32 +13,28 @@ class _BlockWriter(ScopedWriter):
         self.element, self.align = type_of(dtype), f"align {dtype.itemsize}"
 
     def moved(self, pointer: str, steps: object, stride: object) -> str:
-        return self.let(
-            f"getelementptr {self.element}, ptr {pointer}, i64 {self.let(f'mul i64 {steps}, {stride}')}"
-        )
+        offset = self.let(f"mul i64 {steps}, {stride}")
+        return self.let(f"getelementptr {self.element}, ptr {pointer}, i64 {offset}")
 
     def load(self, pointer: str, lanes: int, real: int) -> str:
         """Return a vector of which only the first `real` lanes are read."""
         vector = f"<{lanes} x {self.element}>"
         if real >= lanes:
             return self.let(f"load {vector}, ptr {pointer}, {self.align}")
-        return self.let(
-            f"call {vector} @llvm.masked.load(ptr {self.align} {pointer}, {_mask(lanes, real)}, {vector} zeroinitializer)"
-        )
+        arguments = f"ptr {self.align} {pointer}, {_mask(lanes, real)}, {vector} zeroinitializer"
+        return self.let(f"call {vector} @llvm.masked.load({arguments})")
 
     def store(self, value: str, pointer: str, lanes: int, real: int) -> None:
         vector = f"<{lanes} x {self.element}>"
         if real >= lanes:
             self.do(f"store {vector} {value}, ptr {pointer}, {self.align}")
         else:
-            self.do(
-                f"call void @llvm.masked.store({vector} {value}, ptr {self.align} {pointer}, {_mask(lanes, real)})"
-            )
+            arguments = f"{vector} {value}, ptr {self.align} {pointer}, {_mask(lanes, real)}"
+            self.do(f"call void @llvm.masked.store({arguments})")
 
     def function(self, parameters: str) -> str:
-        return "\n".join(
-            [f"({parameters}) nounwind {{", *self.prologue, *self.scopes[0].lines, "  ret void", "}"]
-        )
+        body = [*self.prologue, *self.scopes[0].lines, "  ret void"]
+        return "\n".join([f"({parameters}) nounwind {{", *body, "}"])
 
 
 def _mask(lanes: int, real: int) -> str:
@@ -62,17 +58,14 @@ def tile_function(dtype: DType, rows: int, columns: int, lanes: int, levels: int
     def add_terms(level: int, left: str, right: str) -> None:
         if level < levels:
             with writer.counting("0", f"%steps{level}", 1) as step:
-                add_terms(
-                    level + 1,
-                    writer.moved(left, step, f"%left{level}"),
-                    writer.moved(right, step, f"%right{level}"),
-                )
+                next_left = writer.moved(left, step, f"%left{level}")
+                next_right = writer.moved(right, step, f"%right{level}")
+                add_terms(level + 1, next_left, next_right)
             return
         factors = [writer.load(writer.moved(right, start, 1), lanes, columns - start) for start in starts]
         for row, row_totals in enumerate(totals):
-            x = writer.splat(
-                writer.let(f"load {writer.element}, ptr {writer.moved(left, row, '%left_row')}"), dtype, lanes
-            )
+            pointer = writer.moved(left, row, "%left_row")
+            x = writer.splat(writer.let(f"load {writer.element}, ptr {pointer}"), dtype, lanes)
             for y, total in zip(factors, row_totals, strict=True):
                 operands = f"{vector} {x}, {vector} {y}, {vector} {writer.let(f'load {vector}, ptr {total}')}"
                 writer.do(f"store {vector} {writer.let(f'call {vector} @llvm.fma({operands})')}, ptr {total}")
@@ -81,12 +74,8 @@ def tile_function(dtype: DType, rows: int, columns: int, lanes: int, levels: int
     for row, row_totals in enumerate(totals):
         first = writer.moved("%out", row, "%out_row")
         for start, total in zip(starts, row_totals, strict=True):
-            writer.store(
-                writer.let(f"load {vector}, ptr {total}"),
-                writer.moved(first, start, 1),
-                lanes,
-                columns - start,
-            )
+            result = writer.let(f"load {vector}, ptr {total}")
+            writer.store(result, writer.moved(first, start, 1), lanes, columns - start)
     sizes = "".join(f", i64 %steps{level}, i64 %left{level}, i64 %right{level}" for level in range(levels))
     return writer.function(f"ptr %out, ptr %left, ptr %right, i64 %out_row, i64 %left_row{sizes}")
 
