@@ -1,24 +1,10 @@
 """JAX's programming model on a native compiler written in Python."""
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 import pullback.runtime.eager
-from pullback import (
-    ad_checkpoint,
-    custom_batching,
-    custom_derivatives,
-    debug,
-    dlpack,
-    errors,
-    flatten_util,
-    lax,
-    nn,
-    numpy,
-    ops,
-    random,
-    sharding,
-    stages,
-    tree,
-    tree_util,
-)
+from pullback import errors, lax, numpy, tree, tree_util
 from pullback.compat.alias import install
 from pullback.core.config import Option as _Option
 from pullback.core.config import config
@@ -58,7 +44,7 @@ from pullback.transforms.derivatives import (
     vjp,
 )
 from pullback.transforms.jit import clear_caches, eval_shape, jit, make_jaxpr
-from pullback.transforms.placement import block_until_ready, device_get, device_put, effects_barrier, reshard
+from pullback.transforms.placement import block_until_ready, device_get, device_put, effects_barrier, make_array_from_callback, make_array_from_single_device_arrays, reshard
 from pullback.transforms.scopes import (
     checking_leaks,
     disable_jit,
@@ -70,13 +56,38 @@ from pullback.transforms.scopes import (
 __version__ = "0.1.0"
 
 jacobian, remat = jacrev, checkpoint
-check_tracer_leaks = _Option("check_tracer_leaks")
-debug_key_reuse = _Option("debug_key_reuse")
-default_device = _Option("default_device")
-default_matmul_precision = _Option("default_matmul_precision")
-enable_checks = _Option("enable_checks")
-enable_custom_prng = _Option("enable_custom_prng")
-enable_x64 = _Option("enable_x64")
-log_compiles = _Option("log_compiles")
-numpy_dtype_promotion = _Option("numpy_dtype_promotion")
-numpy_rank_promotion = _Option("numpy_rank_promotion")
+check_tracer_leaks = _Option(
+    "check_tracer_leaks", "Whether a tracer that outlives its transformation raises."
+)
+debug_key_reuse = _Option(
+    "debug_key_reuse", "Whether the reuse of random keys is checked. Only False is accepted."
+)
+default_device = _Option("default_device", "The device for new arrays, which can only be the CPU.")
+default_matmul_precision = _Option(
+    "default_matmul_precision",
+    "The least precision of matrix products. All run at their dtype's full precision.",
+)
+enable_checks = _Option(
+    "enable_checks", "Whether the compiler verifies its work after each pass. This is slow."
+)
+enable_custom_prng = _Option("enable_custom_prng", "Whether `random.PRNGKey` returns typed keys.")
+enable_x64 = _Option("enable_x64", "Whether 64-bit dtypes are available, and the default.")
+log_compiles = _Option("log_compiles", "Whether each compilation is logged.")
+numpy_dtype_promotion = _Option(
+    "numpy_dtype_promotion",
+    'Whether operands of different dtypes are promoted ("standard") or refused ("strict").',
+)
+numpy_rank_promotion = _Option(
+    "numpy_rank_promotion", 'What broadcasting operands of different ranks does: "allow", "warn" or "raise".'
+)
+
+_LOADED_ON_USE = """
+    ad_checkpoint custom_batching custom_derivatives debug dlpack experimental extend flatten_util image interpreters
+    nn ops random scipy sharding stages test_util
+""".split()
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name not in _LOADED_ON_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f"{__name__}.{name}")

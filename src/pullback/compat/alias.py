@@ -6,7 +6,6 @@ Only `jax` itself is a module of its own, since it reports JAX's version and hid
 
 import importlib
 import importlib.util
-import multiprocessing.util
 import os
 import sys
 from collections.abc import Iterator
@@ -24,7 +23,7 @@ _PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))
 
 
 def install() -> None:
-    """Make `import jax` give pullback, here and in the processes that `multiprocessing` or pytest-xdist starts.
+    """Make `import jax` give pullback, here and in processes that `multiprocessing` or pytest-xdist starts.
 
     Call it before anything imports JAX. Calling it again does nothing.
     """
@@ -168,7 +167,9 @@ def _extend_to_child_processes() -> None:
 
     Both run `python <flags> -c <code>`, and may import the user's modules before any hook of theirs runs.
     """
-    util: Any = multiprocessing.util
+    util: Any = importlib.import_module(
+        "multiprocessing.util"
+    )  # Slow to import, and needed only under the alias.
     flags = util._args_from_interpreter_flags
     launcher = ["-c", _LAUNCH_CHILD, os.path.dirname(_PACKAGE_FOLDER)]
     util._args_from_interpreter_flags = lambda: [*flags(), *launcher]

@@ -11,9 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.backends.cpu.boundary import Interface
-from pullback.backends.cpu.compilation import compile_graph
-from pullback.backends.cpu.native import processor
+from pullback.backends import cpu
 from pullback.compiler import expression
 from pullback.compiler.graph import Body, Graph, Hosted
 from pullback.compiler.printing import show
@@ -43,7 +41,7 @@ class Executable:
         jaxpr = dce_jaxpr(jaxpr, True, instantiate=True)[0]
         show("jaxpr", jaxpr.pretty_print)
         with expression.session():
-            target = processor()
+            target = cpu.native.processor()
             lowering = Lowering(target.machine)
             arguments = list(map(lowering.new_input, self.in_avals))
             results = lowering.inline(jaxpr, arguments)
@@ -58,10 +56,10 @@ class Executable:
                 arguments + [tensor for tensor, _ in constants], body, lowering.hosted, lowering.symbols
             )
             contents = [_contiguous(array) for _, array in constants]
-            interface = Interface(
+            interface = cpu.boundary.Interface(
                 self.in_avals, contents, jaxpr.out_avals, forwarded, partial(_call_host, graph.hosted)
             )
-            self.native = compile_graph(graph, target, interface)
+            self.native = cpu.compilation.compile_graph(graph, target, interface)
         if settings.log_compiles:  # Programs and optax's tests listen on JAX's logger, for these first words.
             import logging  # Slow to import, and few programs come here.
 

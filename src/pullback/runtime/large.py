@@ -15,16 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.backends.cpu.buffers import allocate
-from pullback.backends.cpu.native import processor
-from pullback.backends.cpu.sized import (
-    Element,
-    Kernel,
-    elementwise_kernel,
-    product_kernel,
-    reduction_kernel,
-    sizes_array,
-)
+from pullback.backends import cpu
 from pullback.compiler import expression, scalar
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
@@ -150,7 +141,7 @@ def _applied(primitive: Primitive, params: Params, aval: ShapedArray, args: Sequ
 
 
 def _empty(shape: Shape, dtype: DType) -> NDArray[Any]:
-    return allocate(shape, dtype, prod(shape) * dtype.itemsize)
+    return cpu.buffers.allocate(shape, dtype, prod(shape) * dtype.itemsize)
 
 
 def _addressable(x: NDArray[Any]) -> NDArray[Any]:
@@ -164,7 +155,7 @@ def _computed(x: Array | _Pending) -> Array:
     sizes, rank, last_strides = _layout(
         x.aval.shape, *[(each.shape, each.strides, each.itemsize) for each in arrays]
     )
-    _kernel(elementwise_kernel, x.step, last_strides, rank)(sizes, *arrays)
+    _kernel(cpu.sized.elementwise_kernel, x.step, last_strides, rank)(sizes, *arrays)
     return Array(x.aval, arrays[-1])
 
 
@@ -184,7 +175,7 @@ def _layout(
             axes.append([extent, *steps])
     last_strides = tuple(step if step <= 1 else None for step in axes[-1][1:-1])
     return (
-        sizes_array(*[size for column in zip(*axes, strict=True) for size in column]),
+        cpu.sized.sizes_array(*[size for column in zip(*axes, strict=True) for size in column]),
         len(axes),
         last_strides,
     )
@@ -206,8 +197,12 @@ def _reduced(op: str, step: Any, arrays: Sequence[NDArray[Any]]) -> NDArray[Any]
     strides = [[stride // x.itemsize for stride in x.strides] for x in arrays]
     last_strides = tuple(own[1 + (columns > 1)] if own[1 + (columns > 1)] <= 1 else None for own in strides)
     out = _empty((outer, blocks, columns), dtype)
-    sizes = sizes_array(outer, length, columns, blocks, size, *[stride for own in strides for stride in own])
-    _kernel(reduction_kernel, step, last_strides, op, columns > 1, blocks > outer)(sizes, *arrays, out)
+    sizes = cpu.sized.sizes_array(
+        outer, length, columns, blocks, size, *[stride for own in strides for stride in own]
+    )
+    _kernel(cpu.sized.reduction_kernel, step, last_strides, op, columns > 1, blocks > outer)(
+        sizes, *arrays, out
+    )
     return out if blocks == 1 else _reduced(op, dtype, [out])
 
 
@@ -216,7 +211,7 @@ def _product(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     if min(rows, columns) == 1:
         factors = np.broadcast_arrays(x[..., None], y[None])
         return _reduced("add", _Step(mul_p, (), dtype, (dtype, dtype)), factors)
-    machine = processor().machine
+    machine = cpu.native.processor().machine
     lanes = machine.vector_bytes // dtype.itemsize
     if columns < lanes <= rows:
         return _product(y.T, x.T).T
@@ -226,7 +221,7 @@ def _product(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     x, y, blocks = _addressable(x), _addressable(y), -(-terms // _PRODUCT_BLOCK)
     out = _empty((blocks, rows, columns), dtype)
     strides = [stride // dtype.itemsize for stride in x.strides + y.strides]
-    sizes = sizes_array(rows, terms, columns, blocks, _PRODUCT_BLOCK, *strides)
+    sizes = cpu.sized.sizes_array(rows, terms, columns, blocks, _PRODUCT_BLOCK, *strides)
     _product_kernel(dtype, height, width, strides[-1] == 1)(
         sizes, x, y, _empty((min(terms, _PRODUCT_BLOCK), width), dtype), out
     )
@@ -235,13 +230,16 @@ def _product(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
     )
 
 
-_product_kernel = lru_cache(maxsize=64)(expression.session()(product_kernel))
+@lru_cache(maxsize=64)
+@expression.session()
+def _product_kernel(*options: Any) -> cpu.sized.Kernel:
+    return cpu.sized.product_kernel(*options)
 
 
 @lru_cache(maxsize=1024)
 @expression.session()
-def _kernel(make: Callable[..., Kernel], step: Any, *options: Any) -> Kernel:
-    k, inputs = Lowering(processor().machine), list[Tensor]()
+def _kernel(make: Callable[..., cpu.sized.Kernel], step: Any, *options: Any) -> cpu.sized.Kernel:
+    k, inputs = Lowering(cpu.native.processor().machine), list[Tensor]()
 
     def lowered(step: Any) -> Tensor:
         if not isinstance(step, _Step):
@@ -262,4 +260,4 @@ def _kernel(make: Callable[..., Kernel], step: Any, *options: Any) -> Kernel:
         )
         return rewriter.rewrite(formula[()])
 
-    return make(Element(value, [x.dtype for x in inputs], formula.dtype), *options)
+    return make(cpu.sized.Element(value, [x.dtype for x in inputs], formula.dtype), *options)

@@ -188,8 +188,7 @@ class Accessor(Mathematics):
             base = f"{type_of(place.dtype)}, ptr {self.pointer(place.storage)}"
             targets = self.let(f"getelementptr {base}, {type_of(offsets.dtype, lanes)} {offsets.text}")
             return [_Piece(targets, f"{mask_type} {mask.text}", None)], depth
-        # The lanes are spread over several vectors, of which the last moves back so as to end with the last
-        # lane.
+        # The lanes are spread over several vectors, of which the last moves back to end with the last lane.
         lowest, last = self._in_lane(place, 0 if stride > 0 else lanes - 1), abs(stride) * (lanes - 1)
         groups: dict[int, dict[int, int]] = {}
         for lane in range(lanes):

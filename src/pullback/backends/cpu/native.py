@@ -9,6 +9,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from pullback.backends.cache import keep, key_of, look_up
+from pullback.compiler import expression
 from pullback.compiler.builder import Machine
 from pullback.compiler.printing import show
 
@@ -17,10 +18,10 @@ _llvm_locks: list[Any] = []
 
 
 def _around_fork(method: str) -> Callable[[], object]:
-    return lambda: [getattr(lock, method)() for lock in _llvm_locks]
+    return lambda: [getattr(lock, method)() for lock in (expression.lock, *_llvm_locks)]
 
 
-# Handlers run last first, so a fork waits for any compilation to end before it takes this lock.
+# A fork waits for any compilation to end before it takes LLVM's lock, which the compilation needs.
 os.register_at_fork(
     before=_around_fork("acquire"),
     after_in_parent=_around_fork("release"),
