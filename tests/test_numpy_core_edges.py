@@ -270,3 +270,17 @@ def test_dtypes_module():
     assert [dtypes.scalar_type_of(x) for x in (np.uint8(1), jnp.bfloat16(1), True)] == [int, float, bool]
     assert dtypes.itemsize_bits(dtypes.bfloat16) == 16
     assert dtypes.issubdtype(pullback.random.key(0).dtype, dtypes.prng_key)
+
+
+@pytest.mark.parametrize(
+    "wide", [np.int64(2**40 + 5), np.array([2**40 + 5]), np.array([2**63 + 5], np.uint64)]
+)
+def test_a_wide_integer_wraps_only_in_an_explicit_cast(wide):
+    for cast in jnp.asarray, jnp.array, jnp.astype, pullback.lax.convert_element_type:
+        assert cast(wide, jnp.int32) == 5
+    assert jnp.int32(wide) == jnp.array([np.asarray(wide)], jnp.int32) == 5
+    increment = pullback.jit(lambda x: x + 1)
+    assert [increment(wide % 8) for _ in range(4)] == [6] * 4
+    for narrow in jnp.asarray, jnp.negative, increment, lambda x: jnp.array([np.asarray(x)]):
+        with pytest.raises(OverflowError, match="does not fit in u?int32.*jax_enable_x64"):
+            narrow(wide)

@@ -100,6 +100,10 @@ def test_a_seed_fills_the_words_of_its_key(seed, narrow, wide):
             assert words(random.key(seed)) == words(random.PRNGKey(seed)) == expected
 
 
+def test_fold_in_reads_the_lower_word_of_a_wide_integer(key):
+    assert random.fold_in(key, np.int64(2**40 + 5)) == random.fold_in(key, 5)
+
+
 def test_keys_keep_their_kind(key):
     raw = random.PRNGKey(42)
     assert (key.shape, str(key.dtype), raw.shape, raw.dtype) == ((), "key<fry>", (2,), np.uint32)

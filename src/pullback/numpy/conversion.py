@@ -69,25 +69,23 @@ def _from_host(name: str, x: Any, dtype: DType | None) -> Array:
         return constant(x, dtype)
 
 
-def _survey(name: str, nested: Any, types: set[tuple[DType, bool]]) -> bool:
+def _survey(name: str, nested: Any, types: set[tuple[DType, bool]], is_cast: bool) -> bool:
     """Add the types of the leaves of nested sequences to `types`, and tell whether any is an `Array`."""
     kinds = set(map(type, nested))
     types.update((dtypes.narrow(PYTHON_SCALARS[kind]), True) for kind in kinds if kind in PYTHON_SCALARS)
     found = False
     for item in () if kinds <= PYTHON_SCALARS.keys() else nested:
         if isinstance(item, _SEQUENCES):
-            found |= _survey(name, item, types)
+            found |= _survey(name, item, types, is_cast)
         elif isinstance(item, Value) or hasattr(item, "__jax_array__"):
             types.add((typeof(item).dtype, typeof(item).weak_type))
             found = True
         elif type(item) not in PYTHON_SCALARS:
-            known = isinstance(item, np.generic) and item.dtype in dtypes.ANY
-            types.add(
-                (
-                    dtypes.canonicalize_dtype(item.dtype if known else _from_host(name, item, None).dtype),
-                    False,
-                )
-            )
+            # Converting an array refuses integers that do not fit the default dtype, but a cast may wrap.
+            is_typed = isinstance(item, np.generic) or (is_cast and isinstance(item, np.ndarray))
+            known = is_typed and item.dtype in dtypes.ANY
+            dtype = item.dtype if known else _from_host(name, item, None).dtype
+            types.add((dtypes.canonicalize_dtype(dtype), False))
     return found
 
 
@@ -115,7 +113,7 @@ def _as_dtype(name: str, x: Any, dtype: DType | None) -> Array:
             raise TypeError(f"{name}: a {type(x).__name__} has no order of elements. Pass a list.")
         return _from_host(name, x, dtype)
     types: set[tuple[DType, bool]] = set()
-    holds_arrays = _survey(name, x, types)
+    holds_arrays = _survey(name, x, types, is_cast=dtype is not None)
     if dtype is None:
         dtype = dtypes.join(*types)[0] if types else dtypes.default_float()
     return _stacked(name, x, dtype) if holds_arrays else _from_host(name, x, dtype)

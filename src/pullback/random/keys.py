@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
+
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.dtypes import KEY, UINT32, DType
 from pullback.core.types import as_shape
-from pullback.core.values import Array, ArrayLike, as_array, constant
+from pullback.core.values import Array, ArrayLike, as_array, constant, typeof
 from pullback.numpy.promotion import as_operand
 from pullback.primitives.elementwise import bitcast, convert
 from pullback.random.arguments import checked_keys, sample_shape, single_key
@@ -30,6 +32,13 @@ def _check_generator(name: str, impl: Any, dtype: Any = None) -> None:
         )
 
 
+def _wrapped(name: str, number: Any, position: int = 0) -> Array:
+    """Like `as_operand`, but a NumPy integer may lose its high bits, since any bits make a key."""
+    if isinstance(number, np.ndarray | np.integer) and number.dtype.kind in "iu":
+        number = number.astype(typeof(number).dtype)
+    return as_operand(name, number, position)
+
+
 def _seeded(name: str, seed: Any) -> Array:
     """Return the raw key whose words are the halves of `seed`. A seed of up to 32 bits fills the second."""
     if isinstance(seed, int):
@@ -38,7 +47,7 @@ def _seeded(name: str, seed: Any) -> Array:
         return constant(
             [(seed >> 32) % 2**32 if dtypes.default_int().itemsize == 8 else 0, seed % 2**32], UINT32
         )
-    x = as_operand(name, seed)
+    x = _wrapped(name, seed)
     if x.shape:
         raise TypeError(
             f"{name} accepts a scalar seed, but was given an array of shape {x.shape}. "
@@ -108,7 +117,7 @@ def fold_in(key: ArrayLike, data: ArrayLike) -> Array:
             raise OverflowError(f"fold_in: {data} is out of bounds for uint32. Pass data % 2**32.")
         number = constant(data, UINT32)
     else:
-        number = convert(as_operand("fold_in", data, 1), UINT32)
+        number = convert(_wrapped("fold_in", data, 1), UINT32)
     if number.shape:
         raise TypeError(
             f"fold_in accepts a scalar, but was given an array of shape {number.shape}. "
