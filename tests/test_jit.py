@@ -156,6 +156,20 @@ def test_static_arguments_by_position_and_by_name(options):
     assert describe(1) == len("'default'")
 
 
+@pytest.mark.parametrize("zeros", [(0.0, -0.0), (-0.0, 0.0)], ids=str)
+@pytest.mark.parametrize(
+    "wrap", [float, np.float64, np.float32, complex, lambda x: (x, "a")], ids=lambda wrap: repr(wrap(0.0))
+)
+def test_static_zeros_of_either_sign_do_not_share_a_program(wrap, zeros):
+    def divide(x, by):
+        return x / (by[0] if isinstance(by, tuple) else by).real
+
+    by_position, by_name = jit(divide, static_argnums=1), jit(divide, static_argnames="by")
+    for zero in zeros * 2:
+        for _ in range(WARM):
+            assert by_position(1.0, wrap(zero)) == by_name(1.0, by=wrap(zero)) == np.copysign(np.inf, zero)
+
+
 def test_equal_static_arguments_share_a_trace():
     scale, traces = counted(lambda x, factors: x * factors[0], static_argnums=-1)
     assert [scale(2, (factor, "a")) for factor in (3, 3, 3, 4, 3)] == [6, 6, 6, 8, 6]

@@ -10,6 +10,8 @@ from operator import itemgetter
 from types import MethodType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.jaxpr import Jaxpr, eval_jaxpr
@@ -56,9 +58,9 @@ class _Statics(NamedTuple):
         return function(*args, **kwargs)
 
 
-def _exact_kind(value: Any) -> Hashable:
-    """Return what tells apart equal static values that compute differently, such as 1 and True, or 0.0 and -0.0."""
-    if isinstance(value, float | complex):
+def _exact_kind(value: Any) -> type | tuple[object, ...]:
+    """Return what tells apart equal static values that compute differently: 1 and True, 0.0 and -0.0."""
+    if isinstance(value, float | complex | np.inexact):
         return type(value), repr(value)
     return (type(value), *map(_exact_kind, value)) if isinstance(value, tuple) else type(value)
 
@@ -89,7 +91,8 @@ def _numbers_and_names(
         -len(positional) <= position < len(positional) for position in positions
     ):
         raise ValueError(
-            f"jit: {role}_argnums={positions}, but {name_of(fun)} accepts only {len(positional)} positional arguments."
+            f"jit: {role}_argnums={positions}, but {name_of(fun)} accepts only {len(positional)} positional "
+            "arguments."
         )
     if inspect.Parameter.VAR_KEYWORD not in kinds and (
         absent := keywords - {each.name for each in parameters}
@@ -138,9 +141,10 @@ class Tracing:
                     entries.append((place, _exact_kind(value), value))
                     continue
                 raise ValueError(
-                    f"Non-hashable static arguments are not supported: argument {place!r} of {name_of(self.fun)} "
-                    f"has the type {type(value).__name__}. Static arguments are keys of the compilation cache, so "
-                    "pass a tuple or another hashable value, or do not make this argument static."
+                    f"Non-hashable static arguments are not supported: argument {place!r} of "
+                    f"{name_of(self.fun)} has the type {type(value).__name__}. Static arguments are keys of "
+                    "the compilation cache, so pass a tuple or another hashable value, or do not make this "
+                    "argument static."
                 ) from error
             entries.append((place, _exact_kind(value), value))
         return Signature(*tree_flatten((tuple(args), kwargs)), _Statics(tuple(entries)))
