@@ -96,6 +96,11 @@ def test_activations_with_parameters():
     check_values(partial(nn.glu, axis=0), lambda x: x[:2] * expit(x[2:]), normal(4, 3))
 
 
+def test_squareplus_neither_overflows_nor_cancels():
+    x = np.float32([-1e30, -1e20, -1e6, 1e19, 1e20, 3e38])
+    np.testing.assert_allclose(nn.squareplus(x), np.exp(np.arcsinh(x.astype(float) / 2)), 1e-6)
+
+
 def test_log1mexp_is_accurate_at_both_ends():
     x = np.float32([1e-20, 0.5, 1, 50])
     np.testing.assert_allclose(

@@ -14,10 +14,13 @@ from pullback.primitives.arithmetic import sign_p
 from pullback.primitives.elementary import erfc_p, exp_p, expm1_p, log1p_p, log_p, logistic_p, sqrt_p, tanh_p
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import slice_in_dim
+from pullback.primitives.structure import full
 from pullback.transforms.custom_jvp import custom_jvp
 
 _Unary = Callable[[Array], Array]
 
+# Powers of two whose squares fit, for the dtypes whose range is not that of float32.
+_LARGEST_SQUARED = {dtypes.FLOAT16: 2.0**7, dtypes.FLOAT64: 2.0**511}
 # The constants of Klambauer et al., "Self-Normalizing Neural Networks" (2017).
 _SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 # Hendrycks and Gimpel approximate the normal distribution by (1 + tanh(u)) / 2, for a cubic u. That equals
@@ -256,9 +259,14 @@ def sparse_sigmoid(x: ArrayLike) -> Array:
 def squareplus(x: ArrayLike, b: ArrayLike = 4) -> Array:
     """Return `(x + sqrt(x ** 2 + b)) / 2`."""
     value, offset = promote_inexact("squareplus", x, b)
-    root, negative = sqrt_p.apply(value * value + offset), value < 0
+    # A huge `x` is scaled by a power of two, so that its square does not overflow.
+    limit = _LARGEST_SQUARED.get(value.dtype, 2.0**63)
+    scale = select(abs(value) > limit, 0.5 / limit, full(value.aval.update(()), 1))
+    scaled, negative = value * scale, value < 0
+    root = sqrt_p.apply(scaled * scaled + offset * scale * scale)
     # For negative `x` the sum would cancel, so it is written as a quotient.
-    return 0.5 * select(negative, offset / select(negative, root - value, 1), value + root)
+    quotient = offset * scale / select(negative, root - scaled, 1)
+    return select(negative, 0.5 * quotient, 0.5 * (scaled + root) / scale)
 
 
 @replayed
