@@ -192,6 +192,7 @@ def padded(shape, *padding):
 
 MOVES = [
     elementwise("copy", STORED, ALL),
+    elementwise("name", STORED, ALL, variants=[{"name": "activations"}]),
     elementwise(
         "stop_gradient",
         STORED,

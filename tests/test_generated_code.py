@@ -10,7 +10,7 @@ from pullback import jit, lax
 from pullback.backends.cpu import compilation
 from pullback.compiler.memory import plan_memory
 from pullback.compiler.printing import STAGES
-from pullback.compiler.statements import Copy, Loop, Store, Tile, While, descendants, is_nest
+from pullback.compiler.statements import Copy, Loop, Store, Swap, Tile, While, descendants, is_nest
 
 
 @pytest.fixture
@@ -75,7 +75,8 @@ def test_a_stencil_loop_makes_no_copy(scheduled):
 
     u = normal(100, 100)
     program = scheduled(lambda u: lax.fori_loop(0, 7, step, u), u)
-    assert not of_kind(body_of_the_users_loop(program), Copy)
+    body = body_of_the_users_loop(program)
+    assert of_kind(body, Copy) == [body[-1]] and isinstance(body[-1], Swap)  # A swap moves no data.
     assert plan_memory(program).arena_bytes <= 2 * u.nbytes
 
 
