@@ -107,6 +107,8 @@ def requested_dtype(spec: Any, name: str) -> DType:
     """Check the `dtype` argument of the function `name`; warn if a 64-bit request is narrowed."""
     dtype = as_dtype(spec)
     if dtype not in ANY and dtype is not KEY and dtype != float0:
+        if isinstance(dtype, ExtendedDType):
+            raise TypeError(f"{name}: user-defined extended dtypes are not supported. Use a numeric dtype.")
         if dtype.type.__module__ == "ml_dtypes":
             raise TypeError(f"{name}: the dtype {dtype} is not supported. Use bfloat16, float16 or int8.")
         raise TypeError(f"{name}: arrays hold booleans and numbers, not {dtype}. Choose a numeric dtype.")

@@ -141,7 +141,7 @@ gennorm = continuous(
     logpdf=lambda x, beta: log(beta / 2) - lgamma(1 / beta) - abs(x) ** beta,
     cdf=_gennorm_cdf,
 )
-t = continuous("t", "Student's t", "df", signed_scale=True, logpdf=_t_logpdf)
+t = continuous("t", "Student's t", "df", logpdf=_t_logpdf)
 cauchy = continuous(
     "cauchy",
     "Cauchy",
