@@ -20,7 +20,7 @@ from pullback.core import dtypes
 from pullback.core.types import Shape
 
 _RADICES = (8, 4, 2, 3, 5, 7)
-# An inner axis this long fills enough of a vector. A lone signal this long is folded into a matrix to get one.
+# An inner axis this long fills enough of a vector. A lone signal this long is folded to get one.
 _SHORTEST_INNER = 8
 _SHORTEST_FOLDED = 64
 _LONGEST_TRANSPOSED = 256
@@ -106,7 +106,7 @@ class _Planner:
 
     def _stored(self, x: _Signal) -> _Signal:
         if isinstance(x.imag, Formula) and not x.imag.reads:  # A real signal's zeros need no memory.
-            return _Signal(*self.k.fence([x.real]), x.imag)
+            return _Signal(self.k.fence([x.real])[0], x.imag)
         return _Signal(*self.k.fence(x))
 
     def along_middle(self, x: _Signal, transform: Callable[[_Signal], _Signal]) -> _Signal:
@@ -121,7 +121,7 @@ class _Planner:
         outer, length, inner = x.shape
         if inner > 1 or length < _SHORTEST_FOLDED:
             return self._passes(x)
-        # Bailey's four steps: transform the columns of a matrix, turn, transpose, and transform columns again.
+        # Bailey's four steps: transform a matrix's columns, turn, transpose, and transform columns again.
         columns = next(size for size in range(isqrt(length), 0, -1) if length % size == 0)
         rows, roots = length // columns, self.roots(length // columns, columns, length)
         first = self._passes(self.reshaped(x, outer, rows, columns))
@@ -159,7 +159,10 @@ class _Planner:
         return _Signal(*[self.k.concatenate(each, 1) for each in parts])
 
     def from_real(self, x: _Signal) -> _Signal:
-        """Return the non-negative frequencies of a real signal. One of even length is transformed as half as many pairs."""
+        """Return the non-negative frequencies of a real signal.
+
+        One of even length is transformed as half as many pairs.
+        """
         (outer, length, inner), half = x.shape, x.shape[1] // 2
         if length % 2:
             whole = self.forward(x)
@@ -210,7 +213,7 @@ class _Planner:
 
 
 def transform(k: Builder, x: Tensor, lengths: Shape, shape: Shape, is_inverse: bool, is_real: bool) -> Tensor:
-    """Return the transform of `x` over its last axes, which has `shape`. With `is_real`, the signal is real."""
+    """Return the transform of `x` over its last axes, of shape `shape`. `is_real` marks a real signal."""
     planner, sizes, last = _Planner(k, dtypes.real_dtype(x.dtype)), list(x.shape), len(x.shape) - 1
     signal = planner.signal(x.shape, lambda at: (scalar.real(x[at]), scalar.imag(x[at])))
     for axis in range(len(sizes) - len(lengths), len(sizes))[:: 1 if is_inverse else -1]:

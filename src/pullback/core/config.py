@@ -109,8 +109,9 @@ def override(name: str, value: Any) -> Iterator[None]:
 class Option:
     """One setting: read it with `.value`, or call it to override it in a `with` block."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, summary: str = "") -> None:
         self.name = name
+        self.__doc__ = f"{summary}\n\n{Option.__doc__}".lstrip()
 
     @property
     def value(self) -> Any:

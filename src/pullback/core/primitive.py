@@ -36,7 +36,7 @@ class Primitive:
     """
 
     multiple_results = False
-    # Whether `batch` wants to be called even if no operand is batched, as a rule that reads the axis name does.
+    # Whether `batch` is called even if no operand is batched, as a rule that reads the axis name needs.
     always_batches = False
 
     # (*avals) -> aval or avals

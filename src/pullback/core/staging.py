@@ -123,8 +123,6 @@ def hoist_tracers(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:
     traced = [isinstance(const, Tracer) for const in jaxpr.consts]
     if not any(traced):
         return jaxpr, []
-    (constvars, hoisted), (consts, tracers) = (
-        partition(traced, jaxpr.constvars),
-        partition(traced, jaxpr.consts),
-    )
+    constvars, hoisted = partition(traced, jaxpr.constvars)
+    consts, tracers = partition(traced, jaxpr.consts)
     return jaxpr.replace(constvars=constvars, consts=consts, invars=hoisted + jaxpr.invars), tracers

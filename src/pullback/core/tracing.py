@@ -165,7 +165,8 @@ class Tracer(Value):
         return errors.UnexpectedTracerError(
             f"A traced value of type {self.aval} escaped from {self._trace.name} and was used at "
             f"{users_source()}.\n{self.origin()}\n"
-            "Return the value from the transformed function; do not store it in a global, a list or an object."
+            "Return the value from the transformed function; "
+            "do not store it in a global, a list or an object."
         )
 
     def __repr__(self) -> str:

@@ -147,7 +147,8 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     if any(len(choices) > 1 for choices in sizes):
         raise ValueError(
             f"Incompatible shapes for broadcasting: shapes={list(shapes)}. "
-            "Counting from the last axis, sizes must be equal or 1; add an axis with x[:, None] if one is missing."
+            "Counting from the last axis, sizes must be equal or 1; "
+            "add an axis with x[:, None] if one is missing."
         )
     return tuple(choices.pop() if choices else 1 for choices in sizes)
 

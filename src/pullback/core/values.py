@@ -250,8 +250,9 @@ def as_array(x: Any) -> Array:
         and (lost := contents != x).any()
     ):
         raise OverflowError(
-            f"The {x.dtype} value {np.asarray(x)[lost].flat[0]} does not fit in {aval.dtype}, which 64-bit integers become by "
-            'default. Call jax.config.update("jax_enable_x64", True), or convert with astype if it may wrap around.'
+            f"The {x.dtype} value {np.asarray(x)[lost].flat[0]} does not fit in {aval.dtype}, which 64-bit "
+            'integers become by default. Call jax.config.update("jax_enable_x64", True), '
+            "or convert with astype if it may wrap around."
         )
     return Array(aval, contents)
 

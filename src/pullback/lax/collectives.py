@@ -110,7 +110,7 @@ def pmean(x: Any, axis_name: Any, *, axis_index_groups: Groups = None) -> Any:
 
 
 def _placed(stacked: Array, axis: int, tiled: bool) -> Array:
-    """Move the first axis to `axis`, or with `tiled` merge it into the axis that stands there among the others."""
+    """Move the first axis to `axis`, or with `tiled` merge it into the axis there among the others."""
     axis = canonical_axis(axis, stacked.ndim - tiled)
     moved = moveaxis(stacked, 0, axis)
     return (
@@ -126,7 +126,8 @@ def _in_shares(name: str, x: Any, axis: int, size: int, tiled: bool) -> Array:
     axis = canonical_axis(axis, x.ndim)
     if x.shape[axis] % size if tiled else x.shape[axis] != size:
         raise ValueError(
-            f"{name}: axis {axis} of {x.aval} must be {'a multiple of' if tiled else 'equal to'} the {size} members."
+            f"{name}: axis {axis} of {x.aval} must be {'a multiple of' if tiled else 'equal to'} the {size} "
+            "members."
         )
     if tiled:
         x = reshape(x, (*x.shape[:axis], size, x.shape[axis] // size, *x.shape[axis + 1 :]))
@@ -142,7 +143,7 @@ def all_gather(
     tiled: bool = False,
     to: str = "varying",
 ) -> Any:
-    """Return the values of `x` in all members, stacked along a new `axis`, or with `tiled` joined along it."""
+    """Return the values of `x` in all members, stacked along a new `axis`, or with `tiled` joined on it."""
     if to not in ("varying", "invarying", "reduced"):
         raise ValueError(f"all_gather: `to` must be 'varying', 'invarying' or 'reduced', got {to!r}.")
     return tree_map(lambda leaf: _placed(_gathered(leaf, axis_name, axis_index_groups), axis, tiled), x)
@@ -173,7 +174,7 @@ def all_to_all(
     axis_index_groups: Groups = None,
     tiled: bool = False,
 ) -> Any:
-    """Send each member its share of `x` along `split_axis`, and put the shares received along `concat_axis`."""
+    """Send each member its share of `x` along `split_axis`, and put those received along `concat_axis`."""
     size, position = _group_size(axis_name, axis_index_groups), _position(axis_name, axis_index_groups)
 
     def exchanged(leaf: Any) -> Array:

@@ -8,6 +8,8 @@ from pullback.core.values import Array, ArrayLike, as_array
 from pullback.primitives import fourier
 from pullback.primitives.fourier import FftType
 
+__all__ = ["FftType", "fft"]
+
 
 def fft(x: ArrayLike, fft_type: FftType | str, fft_lengths: Sequence[int]) -> Array:
     """Transform the last axes of `x`. `fft_lengths` is their shape in the signal, not in the spectrum."""

@@ -58,10 +58,8 @@ def cov(
             1 if fweights is None else _weights("fweights", fweights, x), reliability
         )
         deviations, total = x - moments.average(x, 1, weights, keepdims=True), reductions.sum(weights)
-        weighted, freedom = (
-            deviations * weights[None],
-            total - ddof * reductions.sum(weights * reliability) / total,
-        )
+        weighted = deviations * weights[None]
+        freedom = total - ddof * reductions.sum(weights * reliability) / total
     return shapes.squeeze(weighted @ arithmetic.conjugate(deviations).T / freedom)
 
 

@@ -113,10 +113,8 @@ def _joint(
     name: str, columns: Sequence[Array], bins: Any, limits: Sequence[Range] | None, weights: Any, density: Any
 ) -> tuple[Array, list[Array]]:
     is_shared = isinstance(bins, str) or not (isinstance(bins, Sequence) or np.ndim(bins))
-    choices, ranges = (
-        [bins] * len(columns) if is_shared else bins,
-        [None] * len(columns) if limits is None else limits,
-    )
+    choices = [bins] * len(columns) if is_shared else bins
+    ranges = [None] * len(columns) if limits is None else limits
     if not len(choices) == len(ranges) == len(columns):
         raise ValueError(
             f"{name}: bins and range must have an entry for each of the {len(columns)} dimensions."

@@ -53,10 +53,8 @@ def mean(
     dtype = dtypes.inexact_dtype(aval.dtype) if dtype is None else dtypes.requested_dtype(dtype, "mean")
     if aval.dtype is not (working := _working_dtype(dtype)) or aval.weak_type:
         x = cast("mean", x, working)
-    axes, mask = (
-        as_axes("mean", axis, aval.ndim),
-        None if where is None else as_mask("mean", where, aval.shape),
-    )
+    axes = as_axes("mean", axis, aval.ndim)
+    mask = None if where is None else as_mask("mean", where, aval.shape)
     result = convert(_masked_sum(x, axes, mask) / _count(x, axes, mask), dtype)
     return reshape(result, kept_shape(aval.shape, axes)) if keepdims else result
 

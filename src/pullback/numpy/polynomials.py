@@ -215,10 +215,8 @@ def polyfit(
     if w is not None and weights.shape != points.shape:
         raise TypeError(f"polyfit: expected a vector w of {points.size} weights, got {weights.aval}.")
     weights = broadcast_to(weights, points.shape)
-    design, targets = (
-        vander(points, count) * weights[:, None],
-        values.reshape(points.size, -1) * weights[:, None],
-    )
+    design = vander(points, count) * weights[:, None]
+    targets = values.reshape(points.size, -1) * weights[:, None]
     # Columns of unit length keep the powers of large or small points from ruining the condition.
     lengths = convert(linalg.norm(design, axis=0), design.dtype)
     lengths = select(lengths == 0, 1, lengths)

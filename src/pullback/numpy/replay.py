@@ -1,8 +1,8 @@
 """Spares eager calls on small arrays the cost of checking their arguments and of dispatching each primitive.
 
 A call that keeps coming with the same types and options is staged once, and from then on runs as a bare chain
-of its primitives' NumPy evaluations. Those are the very ones that the ordinary route runs, so the bits agree. On large
-arrays it runs with its elementwise steps fused.
+of its primitives' NumPy evaluations. Those are the very ones that the ordinary route runs, so the bits agree.
+On large arrays it runs with its elementwise steps fused.
 """
 
 from collections.abc import Callable, Sequence

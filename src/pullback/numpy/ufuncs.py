@@ -56,12 +56,10 @@ class ufunc:  # noqa: N801 (NumPy's name)
         self.__doc__ = func.__doc__
         self.nin, self.nout, self.nargs, self.identity = nin, nout, nargs or nin, identity
         self._func, self._call = func, call or vectorize(func)
-        self._operand, self._reducer, self._cumulative, self._update = (
-            _operand,
-            _reducer,
-            _cumulative,
-            _update,
-        )
+        self._operand = _operand
+        self._reducer = _reducer
+        self._cumulative = _cumulative
+        self._update = _update
 
     def __call__(self, *args: Any, out: None = None, where: None = None) -> Any:
         if out is not None or where is not None:

@@ -240,11 +240,9 @@ class Convolution(Builtin):
 
         batch_groups, feature_axis = params["batch_group_count"], out_spec[1]
         groups = batch_groups * params["feature_group_count"]
-        batch, outputs, inputs = (
-            out.shape[out_spec[0]],
-            out.shape[feature_axis] // groups,
-            kernel.shape[rhs_spec[1]],
-        )
+        batch = out.shape[out_spec[0]]
+        outputs = out.shape[feature_axis] // groups
+        inputs = kernel.shape[rhs_spec[1]]
         # The group is an axis of its own, just before the output features, so that every index is affine.
         shape = (*out.shape[:feature_axis], groups, outputs, *out.shape[feature_axis + 1 :])
 

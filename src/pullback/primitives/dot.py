@@ -40,10 +40,8 @@ def as_matrices(
     x: NDArray[Any], y: NDArray[Any], numbers: DimensionNumbers
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return the operands as matrices, or stacks of them, that multiply to the product."""
-    (x_batch, x_free, x_summed), (y_batch, y_free, y_summed) = (
-        _roles(numbers, 0, x.ndim),
-        _roles(numbers, 1, y.ndim),
-    )
+    x_batch, x_free, x_summed = _roles(numbers, 0, x.ndim)
+    y_batch, y_free, y_summed = _roles(numbers, 1, y.ndim)
     left, right = x.transpose(x_batch + x_free + x_summed), y.transpose(y_batch + y_summed + y_free)
     if len(x_free) == len(x_summed) == len(y_free) == 1:
         return left, right
@@ -123,11 +121,9 @@ class DotGeneral(Builtin):
         # Either order of the factors will do; take the one that needs no transposition, if one does.
         swapped = batch + recovered + free
         if swapped == tuple(range(aval.ndim)):
-            numbers, factors, axes = (
-                ((other_free, paired), (other_batch, leading)),
-                (other, cotangent),
-                swapped,
-            )
+            numbers = ((other_free, paired), (other_batch, leading))
+            factors = (other, cotangent)
+            axes = swapped
         else:
             numbers, factors = ((paired, other_free), (leading, other_batch)), (cotangent, other)
             axes = batch + free + recovered

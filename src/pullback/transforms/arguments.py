@@ -32,7 +32,8 @@ def check_callable(transformation: str, function: Any) -> None:
     """Raise unless `function` can be transformed."""
     if not callable(function):
         raise TypeError(
-            f"{transformation}: Expected a callable value, got {function!r}. Pass the function, not its result."
+            f"{transformation}: Expected a callable value, got {function!r}. "
+            "Pass the function, not its result."
         )
 
 

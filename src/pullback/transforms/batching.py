@@ -92,7 +92,7 @@ def batch_flat(
 def batch_jaxpr(
     jaxpr: Jaxpr, axis: BatchAxis, dims: Sequence[int | None], in_front: bool | Sequence[bool] = False
 ) -> tuple[Jaxpr, Dims]:
-    """Return the batched program and its results' axes. Results marked `in_front` are batched along axis 0."""
+    """Return the batched program and its results' axes. Those marked `in_front` are batched along axis 0."""
     return _batch_jaxpr(jaxpr, axis.name, axis.size, tuple(dims), as_flags(in_front, len(jaxpr.outvars)))
 
 
@@ -148,9 +148,10 @@ def _batch_size(
             x = leaves[position] = as_array(leaves[position])
             if not -x.ndim <= dim < x.ndim:
                 raise ValueError(
-                    f"vmap was requested to map its argument {names()[position]} along axis {dim}, which implies "
-                    f"that its rank should be at least {max(dim + 1, -dim)}, but is only {x.ndim} (its shape is "
-                    f"{x.shape}). Give None in in_axes for an argument that the whole batch shares."
+                    f"vmap was requested to map its argument {names()[position]} along axis {dim}, which "
+                    f"implies that its rank should be at least {max(dim + 1, -dim)}, but is only {x.ndim} "
+                    f"(its shape is {x.shape}). Give None in in_axes for an argument that the whole batch "
+                    "shares."
                 )
             dims[position] = dim % x.ndim
             sizes.setdefault(x.shape[dim], position)
@@ -195,8 +196,8 @@ def vmap(
     def vmapped(*args: Any, **kwargs: Any) -> Any:
         if type(in_axes) is tuple and len(in_axes) != len(args):
             raise ValueError(
-                f"vmap in_axes must be an int, None, or a tuple with one entry for each positional argument, but "
-                f"it has {len(in_axes)} entries and {name_of(fun)} was given {len(args)} arguments."
+                "vmap in_axes must be an int, None, or a tuple with one entry for each positional argument, "
+                f"but it has {len(in_axes)} entries and {name_of(fun)} was given {len(args)} arguments."
             )
         leaves, in_tree = tree_flatten((args, kwargs))
         dims = _axes_of_leaves("in_axes", (in_axes, 0), in_tree)

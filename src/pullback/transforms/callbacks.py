@@ -57,8 +57,9 @@ def _checked_results(
         dtype = result.dtype if isinstance(result, Value) else dtypes.narrow(dtypes.as_dtype(found.dtype))
         if found.shape != aval.shape or dtype != aval.dtype:
             raise JaxRuntimeError(
-                f"{what}: Incorrect output {'shape' if found.shape != aval.shape else 'dtype'} for return value "
-                f"#{position}: Expected: {aval}, Actual: {array_type(found.shape, dtype)}. Convert it, or correct result_shape_dtypes."
+                f"{what}: Incorrect output {'shape' if found.shape != aval.shape else 'dtype'} for return "
+                f"value #{position}: Expected: {aval}, Actual: {array_type(found.shape, dtype)}. "
+                "Convert it, or correct result_shape_dtypes."
             )
     return contents
 
@@ -80,7 +81,8 @@ class Callback(Primitive):
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
         raise ValueError(
             f"{self.name} of {params['callback'].__name__}: callbacks do not support JVP. "
-            "Give it a derivative with jax.custom_jvp or jax.custom_vjp, or apply lax.stop_gradient to its arguments."
+            "Give it a derivative with jax.custom_jvp or jax.custom_vjp, or apply lax.stop_gradient to its "
+            "arguments."
         )
 
     def lower(
@@ -110,8 +112,9 @@ class PureCallback(Callback):
         method = params["vmap_method"]
         if method is None:
             raise NotImplementedError(
-                f"vmap is only supported for the pure_callback of {params['callback'].__name__} when vmap_method "
-                f"is one of {', '.join(map(repr, _VMAP_METHODS))}. 'sequential' suits any function."
+                f"vmap is only supported for the pure_callback of {params['callback'].__name__} when "
+                f"vmap_method is one of {', '.join(map(repr, _VMAP_METHODS))}. "
+                "'sequential' suits any function."
             )
         if method.startswith("sequential"):
             return self.one_by_one(axis, xs, dims, params)
@@ -169,8 +172,8 @@ def _call_back(
     avals = tuple([ShapedArray(shape.shape, shape.dtype) for shape in shapes])
     if any(dtypes.narrow(aval.dtype) is not aval.dtype for aval in avals):
         raise ValueError(
-            f"{primitive.name}: result_shape_dtypes cannot specify 64-bit types when `jax_enable_x64` is disabled. "
-            "Ask for 32-bit types, or enable it."
+            f"{primitive.name}: result_shape_dtypes cannot specify 64-bit types when `jax_enable_x64` is "
+            "disabled. Ask for 32-bit types, or enable it."
         )
 
     def flat(*leaves: Array) -> list[Any]:
@@ -190,10 +193,11 @@ def pure_callback(
     vmap_method: str | None = None,
     **kwargs: Any,
 ) -> Any:
-    """Return `callback(*args, **kwargs)`, computed by Python. The call may be dropped if its result is unused.
+    """Return `callback(*args, **kwargs)`, computed by Python. The call may be dropped if nothing uses it.
 
-    `vmap_method` says how it meets a batch: once for each member ("sequential"), or once with a leading axis that
-    unbatched arguments have with size 1 ("expand_dims"), in full ("broadcast_all") or not at all ("legacy_vectorized").
+    `vmap_method` says how it meets a batch: once for each member ("sequential"), or once with a leading axis
+    that unbatched arguments have with size 1 ("expand_dims"), in full ("broadcast_all") or not at all
+    ("legacy_vectorized").
     """
     if vmap_method not in (None, *_VMAP_METHODS):
         raise ValueError(
@@ -210,14 +214,17 @@ def io_callback(
     ordered: bool = False,
     **kwargs: Any,
 ) -> Any:
-    """Return `callback(*args, **kwargs)`, which may have effects. All calls happen in order, whatever `ordered` is."""
+    """Return `callback(*args, **kwargs)`, which may have effects. Calls run in order, `ordered` or not."""
     return _call_back(io_callback_p, callback, result_shape_dtypes, args, kwargs, ordered=ordered)
 
 
 def debug_callback(
     callback: Function, *args: Any, ordered: bool = False, partitioned: bool = False, **kwargs: Any
 ) -> None:
-    """Call `callback(*args, **kwargs)` for its effect, in order, also under differentiation. Non-arrays pass unchanged."""
+    """Call `callback(*args, **kwargs)` for its effect, in order, also under differentiation.
+
+    Arguments that are not arrays pass unchanged.
+    """
     check_callable("debug.callback", callback)
     leaves, treedef = tree_flatten((args, kwargs))
     flags = list(map(is_array_like, leaves))

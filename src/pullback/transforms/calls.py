@@ -49,7 +49,7 @@ class HigherOrder(Primitive):
 def pruned(
     eqn: JaxprEqn, used_inputs: Sequence[bool], used_outputs: Sequence[bool], **changes: Any
 ) -> JaxprEqn:
-    """Return the equation with fewer operands and results and with other params, or itself if that is the same."""
+    """Return the equation with fewer operands and results and other params, or itself if that is the same."""
     if all(used_inputs) and all(used_outputs) and all(eqn.params[key] == changes[key] for key in changes):
         return eqn
     return eqn.replace(

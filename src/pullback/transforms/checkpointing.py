@@ -61,7 +61,7 @@ class _InliningTrace(Trace):
 
 @per_jaxpr
 def _with_recomputation(jaxpr: Jaxpr, unknown: Flags, policy: Policy | None) -> tuple[Jaxpr, Jaxpr, Flags]:
-    """Return the program of the known results and the saved values, the program of the rest, and which those are."""
+    """Return the program of known results and saved values, the program of the rest, and which those are."""
     split = split_jaxpr(jaxpr, unknown, False)
     known, count = split.known, split.unknown_results.count(False)
     if policy is not None:
@@ -99,7 +99,7 @@ def checkpoint(
     static_argnums: int | Sequence[int] = (),
     static_argnames: str | Iterable[str] = (),
 ) -> Any:
-    """Return `fun` such that reverse mode stores only its arguments and what `policy` allows, and recomputes the rest."""
+    """Return `fun` such that reverse mode recomputes all but its arguments and what `policy` saves."""
     if fun is None:
         return partial(checkpoint, **{name: value for name, value in locals().items() if name != "fun"})
     tracing = Tracing(

@@ -22,8 +22,8 @@ def closure_convert_flat(name: str, fun: Function, example_args: Sequence[Any]) 
         leaves, found = tree_flatten((args[:count], {}))
         if found != in_tree or len(args) != count + closed:
             raise ValueError(
-                f"{name}: {function_name} takes arguments like its examples, {in_tree.children()[0]}, and then "
-                f"the {closed} values that it closed over, but it was given {tree_flatten(args)[1]}."
+                f"{name}: {function_name} takes arguments like its examples, {in_tree.children()[0]}, and "
+                f"then the {closed} values that it closed over, but it was given {tree_flatten(args)[1]}."
             )
         return out_tree.unflatten(map(to_user, jaxpr_as_fun(jaxpr)(*args[count:], *leaves)))
 
@@ -37,7 +37,7 @@ def closure_convert(fun: Function, *example_args: Any) -> tuple[Function, list[A
 
 @per_jaxpr
 def among(jaxpr: Jaxpr, avals: tuple[ShapedArray, ...], places: tuple[int, ...]) -> Jaxpr:
-    """Return the program with leading arguments of the types `avals`, of which its own first are at `places`."""
+    """Return the program with leading arguments of types `avals`, of which its own first are at `places`."""
     own = dict(zip(places, jaxpr.invars))
     return jaxpr.replace(
         invars=[own.get(at) or Var(aval) for at, aval in enumerate(avals)] + jaxpr.invars[len(places) :]

@@ -1,7 +1,8 @@
 """What the primitives behind custom derivatives share.
 
-They are bound with Python functions (`subfuns`), so that eager code keeps its Python control flow and closures
-work under `vmap`. Staging records the first function at once and the rules when they are first needed.
+They are bound with Python functions (`subfuns`), so that eager code keeps its Python control flow and
+closures work under `vmap`. Staging records the first function at once and the rules when they are first
+needed.
 """
 
 import inspect
@@ -43,7 +44,7 @@ class Subfunction:
 
 
 class CustomCall(HigherOrder):
-    """Recorded, it has the params `call_jaxpr` and `num_consts`, the number of operands that were closed over."""
+    """Recorded, it has the params `call_jaxpr` and `num_consts`, the number of closed-over operands."""
 
     def impl(self, *args: Array, subfuns: Sequence[Subfunction], **params: Any) -> Any:
         return subfuns[0](*args)
@@ -74,7 +75,7 @@ class CustomCall(HigherOrder):
 def stage_rule(
     rule: Callable[..., Sequence[Any]], closed_over: Sequence[Any], avals: Sequence[ShapedArray]
 ) -> Jaxpr:
-    """Record a rule. The tracers that its function closed over, which may be dead by now, become arguments."""
+    """Record a rule. The tracers that its function closed over, perhaps dead by now, become arguments."""
     trace = StagingTrace()
     stand_ins = [Var(tracer.aval) for tracer in closed_over]
     trace.constants.update({id(tracer): (var, tracer) for var, tracer in zip(stand_ins, closed_over)})
@@ -103,8 +104,8 @@ def positional_arguments(function: Function, args: Sequence[Any], kwargs: dict[s
     bound = signature.bind(*args, **kwargs)
     if given := [name for name in bound.kwargs if name not in parameter_positions(signature)]:
         raise TypeError(
-            f"{name_of(function)} has a custom derivative, whose rule takes arguments by position, but {given} "
-            "can only be given by keyword. Make them ordinary parameters."
+            f"{name_of(function)} has a custom derivative, whose rule takes arguments by position, but "
+            f"{given} can only be given by keyword. Make them ordinary parameters."
         )
     bound.apply_defaults()
     return bound.args
@@ -117,7 +118,7 @@ def parameter_positions(signature: inspect.Signature) -> dict[str, int]:
 
 
 class CustomFunction:
-    """What `custom_jvp` and `custom_vjp` share: a function, of which some arguments are not differentiated."""
+    """What `custom_jvp` and `custom_vjp` share: a function with arguments that are not differentiated."""
 
     symbolic_zeros = False
 

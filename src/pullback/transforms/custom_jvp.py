@@ -37,7 +37,7 @@ from pullback.transforms.guards import run_guarded
 
 
 class CustomJVPCall(CustomCall):
-    """Its second function takes primals and then tangents, perhaps `Zero`, and returns the same in one list."""
+    """Its second function takes primals, then tangents, perhaps `Zero`, and returns the same in one list."""
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], *, subfuns: Any, **params: Any) -> Any:
         results = subfuns[1](*primals, *tangents)
@@ -144,7 +144,7 @@ class CustomJVPCall(CustomCall):
 
 
 def _shared(batch: Array, dim: int, is_tangent: bool) -> Array:
-    """Return the one value that all members have. A tangent is their mean, so that each gets its cotangent."""
+    """Return the one value that all members have. A tangent is their mean, so each gets its cotangent."""
     size = batch.shape[dim]
     if is_tangent or not size:
         return convert(reduce_sum(batch, [dim]) / max(size, 1), batch.dtype)
@@ -233,7 +233,8 @@ def _checked_tangent(what: str, treedef: PyTreeDef, position: int, aval: ShapedA
     if not found.matches(expected):
         raise TypeError(
             f"{what} must produce primal and tangent outputs with corresponding shapes and dtypes, but the "
-            f"result{leaf_paths(treedef)[position]} of type {aval} has a tangent of type {found}, not {expected}."
+            f"result{leaf_paths(treedef)[position]} of type {aval} has a tangent of type {found}, not "
+            f"{expected}."
         )
     return (
         Zero(expected) if type(tangent) is SymbolicZero or found.dtype is dtypes.float0 else as_array(tangent)

@@ -112,7 +112,7 @@ custom_lin_p = builtin(CustomLinear("custom_lin"))
 
 @dataclass(frozen=True)
 class CustomVJPPrimal:
-    """An argument as a forward rule with `symbolic_zeros` sees it: its value, and whether it is differentiated."""
+    """An argument of a forward rule with `symbolic_zeros`: its value, and whether it is differentiated."""
 
     value: Any
     perturbed: bool
@@ -132,7 +132,7 @@ class custom_vjp(CustomFunction):  # noqa: N801 (JAX's name)
     def defvjp(
         self, fwd: Function, bwd: Function, symbolic_zeros: bool = False, optimize_remat: bool = False
     ) -> None:
-        """Set `fwd(*args) -> (result, residuals)` and `bwd(*nondiff_args, residuals, cotangent) -> cotangents`.
+        """Set `fwd(*args) -> (out, residuals)` and `bwd(*nondiff_args, residuals, cotangent) -> cotangents`.
 
         `optimize_remat` changes no result; residuals that nothing reads are never computed under `jit`.
         """
@@ -209,8 +209,8 @@ def _checked_cotangents(
             cotangents.append(Zero(aval))
         elif (found := typeof(leaf)).shape != aval.shape:
             raise ValueError(
-                f"{what} cotangents with the same shapes as the arguments, but at {leaf_paths(in_tree)[position]} "
-                f"it returned {found} for an argument of type {aval}."
+                f"{what} cotangents with the same shapes as the arguments, but "
+                f"at {leaf_paths(in_tree)[position]} it returned {found} for an argument of type {aval}."
             )
         else:
             cotangents.append(convert(as_array(leaf), aval.dtype, found.weak_type))

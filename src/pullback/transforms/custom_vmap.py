@@ -80,7 +80,7 @@ class custom_vmap:  # noqa: N801 (JAX's name)
         self.vmap_rule: Function | None = None
 
     def def_vmap(self, vmap_rule: Function) -> Function:
-        """Set the rule `(axis_size, in_batched, *args) -> (result, out_batched)`. Batches lie along axis 0."""
+        """Set the rule `(axis_size, in_batched, *args) -> (result, out_batched)`. Batches lie on axis 0."""
         self.vmap_rule = vmap_rule
         return vmap_rule
 

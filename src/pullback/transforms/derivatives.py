@@ -59,9 +59,9 @@ def _tangent_leaves(
             tangents.append(Zero(expected) if expected.dtype is dtypes.float0 else leaf)
         else:
             raise (error if leaf.shape == aval.shape else ValueError)(
-                f"{what}{leaf_paths(treedef)[position]} should have the type {expected}, to go with the primal "
-                f"{aval}, but the type is {leaf.aval}. Shapes must be equal, and so must dtypes, except that "
-                "integers have tangents of dtype float0."
+                f"{what}{leaf_paths(treedef)[position]} should have the type {expected}, to go with the "
+                f"primal {aval}, but the type is {leaf.aval}. Shapes must be equal, and so must dtypes, "
+                "except that integers have tangents of dtype float0."
             )
     return tangents
 
@@ -168,8 +168,8 @@ def linear_transpose(fun: Function, *primals: Any) -> Any:
         given = [each.aval for each in cotangents]
         if found != out_tree or not all(map(ShapedArray.matches, given, linear.out_avals)):
             raise TypeError(
-                f"linear_transpose: the cotangent is {found.unflatten(given)}, but it must have the structure and "
-                f"the types of the result, {out_tree.unflatten(linear.out_avals)}."
+                f"linear_transpose: the cotangent is {found.unflatten(given)}, but it must have the "
+                f"structure and the types of the result, {out_tree.unflatten(linear.out_avals)}."
             )
         results = backward_pass(linear, residuals, list(map(UndefinedPrimal, avals)), cotangents)
         return in_tree.unflatten([full(aval, 0) if type(x) is Zero else x for x, aval in zip(results, avals)])
@@ -219,7 +219,7 @@ def value_and_grad(
     holomorphic: bool = False,
     allow_int: bool = False,
 ) -> Any:
-    """Return the function that gives the scalar `fun` and its gradient by the arguments numbered `argnums`."""
+    """Return the function that gives the scalar `fun` and its gradient by the arguments at `argnums`."""
     check_callable("grad", fun)
 
     @like(fun)
@@ -259,7 +259,7 @@ def grad(
 
 
 def _basis(tree: Any) -> Any:
-    """Return the tree whose leaves, along a new first axis, run through the unit vectors of the whole tree."""
+    """Return the tree whose leaves, along a new first axis, run through the whole tree's unit vectors."""
     leaves, treedef = tree_flatten(tree)
     avals = list(map(typeof, leaves))
     total, units = sum(aval.size for aval in avals), []

@@ -1,7 +1,7 @@
-"""Keeps a member of a batch from taking steps of a `while` loop, or having effects, where it is only carried along.
+"""Keeps a batch's member from taking `while` steps, or having effects, where it is only carried along.
 
-That happens in a branch that it did not select and in a loop that it has finished. A loop may never end on its
-values there, and its results are discarded. A primitive that needs it has a rule
+That happens in a branch that it did not select and in a loop that it has finished. A loop may never end on
+its values there, and its results are discarded. A primitive that needs it has a rule
 `guarded(taken, operands, params) -> (operands, params)`.
 """
 

@@ -68,7 +68,8 @@ class LinearCall(HigherOrder):
             )
         if len(jaxprs) % 2:
             raise TypeError(
-                "transpose_solve required for backwards mode automatic differentiation of custom_linear_solve."
+                "transpose_solve required for backwards mode automatic differentiation of "
+                "custom_linear_solve."
             )
         swapped = tuple([jaxprs[at ^ 1] for at in range(len(jaxprs))])
         given = map(instantiate_zeros, cotangents[: len(swapped[0].invars) - num_consts])
@@ -97,9 +98,10 @@ class LinearCall(HigherOrder):
 
 
 class LinearSolve(LinearCall):
-    """Its `jaxprs` are the solver, its transpose, the matrix and its transpose; or the solver and twice the matrix.
+    """A linear call that solves a system.
 
-    A solver may have further results, which have no derivatives.
+    Its `jaxprs` are the solver, its transpose, the matrix and its transpose; or the solver and twice the
+    matrix. A solver may have further results, which have no derivatives.
     """
 
     def jvp(
@@ -135,17 +137,19 @@ linear_solve_p = builtin(LinearSolve("custom_linear_solve"))
 def _staged_like(
     name: str, function: Function, tree: PyTreeDef, avals: Sequence[ShapedArray], has_aux: bool = False
 ) -> tuple[Jaxpr, PyTreeDef]:
-    """Record a function whose result, or with `has_aux` the first of two, has the form of its one argument."""
+    """Record a function whose result, or with `has_aux` the first of two, is like its one argument."""
     flat = FlatFunction(function, treedef_tuple([tree]))
     jaxpr = stage(flat, avals)
     found = flat.out_tree.children()[:1] if has_aux else [flat.out_tree]
     if found != [tree]:
         raise TypeError(
-            f"{name}() output pytree structure must match {tree}{', followed by aux' * has_aux}, got {flat.out_tree}."
+            f"{name}() output pytree structure must match {tree}{', followed by aux' * has_aux}, got "
+            f"{flat.out_tree}."
         )
     if not all(map(ShapedArray.matches, jaxpr.out_avals, avals)):
         raise ValueError(
-            f"{name}() output shapes and dtypes must match {list(map(str, avals))}, got {list(map(str, jaxpr.out_avals))}."
+            f"{name}() output shapes and dtypes must match {list(map(str, avals))}, got "
+            f"{list(map(str, jaxpr.out_avals))}."
         )
     return jaxpr, flat.out_tree
 
@@ -158,7 +162,7 @@ def custom_linear_solve(
     symmetric: bool = False,
     has_aux: bool = False,
 ) -> Any:
-    """Return the `x` with `matvec(x) == b` that `solve(matvec, b)` finds, differentiated by further solves."""
+    """Return the `x` with `matvec(x) == b` that `solve(matvec, b)` finds, differentiated by more solves."""
     leaves, tree = flatten_arrays(b, "custom_linear_solve: b")
     avals = [leaf.aval.strip_weak_type() for leaf in leaves]
     matrix = _staged_like("matvec", matvec, tree, avals)[0]
@@ -189,8 +193,8 @@ def linear_call(fun: Function, fun_transpose: Function, residual_args: Any, line
     transposed = stage(backward, jaxpr.out_avals)
     if backward.out_tree != tree or not all(map(ShapedArray.matches, transposed.out_avals, jaxpr.in_avals)):
         raise TypeError(
-            f"linear_call: the transpose must return {tree.unflatten(jaxpr.in_avals)}, like the linear arguments, "
-            f"but it returns {backward.out_tree.unflatten(transposed.out_avals)}."
+            f"linear_call: the transpose must return {tree.unflatten(jaxpr.in_avals)}, like the linear "
+            f"arguments, but it returns {backward.out_tree.unflatten(transposed.out_avals)}."
         )
     jaxprs, consts = hoist_together([jaxpr, transposed])
     return forward.out_tree.unflatten(
@@ -201,7 +205,7 @@ def linear_call(fun: Function, fun_transpose: Function, residual_args: Any, line
 def custom_root(
     f: Function, initial_guess: Any, solve: Function, tangent_solve: Function, has_aux: bool = False
 ) -> Any:
-    """Return the root of `f` that `solve(f, initial_guess)` finds, differentiated by the implicit function theorem.
+    """Return the root of `f` that `solve(f, initial_guess)` finds, differentiated implicitly.
 
     `tangent_solve(g, y)` must return the `x` with `g(x) == y`, for a linear `g`.
     """

@@ -1,4 +1,4 @@
-"""The back end for CPUs. Its modules load on first use, since programs that compile nothing need none of them."""
+"""The back end for CPUs. Its modules load on first use, since only programs that compile need them."""
 
 import importlib
 from types import ModuleType

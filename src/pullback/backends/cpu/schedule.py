@@ -177,7 +177,7 @@ class _Scheduler:
 
 
 def _with_shorter_chains(statement: Statement) -> Statement:
-    """Let a short accumulating loop that has no lanes of its own combine a few terms before they join the total.
+    """Let a short accumulating loop with no lanes of its own combine a few terms before they join the total.
 
     Otherwise each of its steps would wait for the last.
     """

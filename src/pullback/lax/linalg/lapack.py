@@ -117,7 +117,7 @@ def _module(library: str) -> Any:
 
 @cache
 def _thread_setter() -> Any:
-    """Return OpenBLAS's function that sets its number of threads and returns the old one, or None without it."""
+    """Return OpenBLAS's function that sets its number of threads and returns the old one, if it has one."""
     return getattr(ctypes.PyDLL(_module("blas").__file__), "openblas_set_num_threads_local", None)
 
 
@@ -158,7 +158,7 @@ class _Routine:
         self._size_workspaces()
         self._check_sizes()
         largest = max(prod(slot.shape) for slot in self.slots if slot.role != "scratch")
-        self.set_threads = _thread_setter() if largest in _ONE_THREAD else None
+        self.set_threads: Any = _thread_setter() if largest in _ONE_THREAD else None
         self.written = [at for at, slot in enumerate(self.slots) if slot.role in ("overwritten", "result")]
         self.status = self.slots.index(STATUS) if STATUS in self.slots else None
         self.constants = {

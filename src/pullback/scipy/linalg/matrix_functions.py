@@ -117,10 +117,8 @@ def _orthonormalized(a: Array, epsilon: float, max_iterations: int | None) -> Ar
         for axis in (-2, -1)
     ]
     bound = jnp.sqrt(sums[0]) * jnp.sqrt(sums[1])
-    x, unit = (
-        a / convert(select(bound == 0, 1, bound), a.dtype),
-        identity((*a.shape[:-2], width, width), a.dtype),
-    )
+    x = a / convert(select(bound == 0, 1, bound), a.dtype)
+    unit = identity((*a.shape[:-2], width, width), a.dtype)
     for first, b, c in islice(_halley_weights(epsilon), max_iterations):
         if c > _HEAVIEST_CHOLESKY_STEP:
             q = linalg.qr(jnp.concatenate([sqrt(c) * x, unit], -2), full_matrices=False)[0]

@@ -57,10 +57,8 @@ def _upper_faddeeva(z: Array) -> Array:
     total = where(midpoints, 0, 0.5 / z)
     for k in range(1, 14):
         whole, half = k * _STEP, (k - 0.5) * _STEP
-        node, weight = (
-            where(midpoints, half, whole),
-            where(midpoints, math.exp(-(half**2)), math.exp(-(whole**2))),
-        )
+        node = where(midpoints, half, whole)
+        weight = where(midpoints, math.exp(-(half**2)), math.exp(-(whole**2)))
         total = total + weight * z / ((z - node) * (z + node))
     turn = where(midpoints, 1, -1) * lax.exp(2 * pi * lax.complex(y / _STEP, -position))
     residue = where(y < pi / _STEP, 2 * lax.exp(-z * z) / (1 + turn), 0)

@@ -8,7 +8,7 @@ from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
 from pullback.core.config import settings
-from pullback.core.jaxpr import Jaxpr, JaxprEqn, jaxpr_as_fun, per_jaxpr
+from pullback.core.jaxpr import Jaxpr, JaxprEqn, Var, jaxpr_as_fun, per_jaxpr
 from pullback.core.lists import any_of, cut, interleave, partition
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.pruning import dce_jaxpr
@@ -164,10 +164,15 @@ def _all_branches(branches: Branches, index: Array, *args: Array) -> list[Array]
             select(taken, x, stop_gradient_p.apply(x)) if x.dtype in dtypes.INEXACT else x for x in args
         ]
         results.append(run_guarded(taken, jaxpr_as_fun(branch), *shielded))
-    return [
-        cases[0] if cases[0].dtype is dtypes.float0 else select_n_p.apply(index, *cases)
-        for cases in zip(*results)
-    ]
+    positions = [{var: at for at, var in enumerate(branch.invars)} for branch in branches]
+    outs = []
+    for cases, atoms in zip(zip(*results), zip(*[branch.outvars for branch in branches])):
+        source, *others = {own.get(x) if isinstance(x, Var) else None for own, x in zip(positions, atoms)}
+        if source is not None and not others:  # An operand that all pass through need not become batched.
+            outs.append(args[source])
+        else:
+            outs.append(cases[0] if cases[0].dtype is dtypes.float0 else select_n_p.apply(index, *cases))
+    return outs
 
 
 cond_p = builtin(Cond("cond"))
@@ -181,23 +186,22 @@ def _branch(name: str, index: Array, functions: Sequence[Function], operands: Se
     arrays, treedef = flatten_arrays(tuple(operands), f"{name}: operands")
     in_tree, avals = arguments_tree(*treedef.children()), [x.aval for x in arrays]
     traced = [trace_function(name, function, in_tree, avals) for function in functions]
-    (first, out_tree), labels = (
-        traced[0],
-        [f"branch {at} ({name_of(each)})" for at, each in enumerate(functions)],
-    )
+    first, out_tree = traced[0]
+    labels = [f"branch {at} ({name_of(each)})" for at, each in enumerate(functions)]
     if name == "cond":
         labels = ["false_fun", "true_fun"]
     for label, (jaxpr, found) in zip(labels, traced):
         if found != out_tree:
             raise TypeError(
-                f"{name} branch outputs must have the same pytree structure, but {labels[0]} returns {out_tree} "
-                f"and {label} returns {found}. Return the same containers from each."
+                f"{name} branch outputs must have the same pytree structure, but {labels[0]} returns "
+                f"{out_tree} and {label} returns {found}. Return the same containers from each."
             )
         for at, (expected, aval) in enumerate(zip(first.out_avals, jaxpr.out_avals, strict=True)):
             if not aval.matches(expected):
                 raise TypeError(
-                    f"{name} branches must have equal output types, but the result{leaf_paths(out_tree)[at]} is "
-                    f"{expected} from {labels[0]} and {aval} from {label}. Convert or broadcast one of them."
+                    f"{name} branches must have equal output types, but the result{leaf_paths(out_tree)[at]} "
+                    f"is {expected} from {labels[0]} and {aval} from {label}. "
+                    "Convert or broadcast one of them."
                 )
     branches, consts = hoist_together([jaxpr for jaxpr, _ in traced])
     return out_tree.unflatten(map(to_user, cond_p.bind(index, *consts, *arrays, branches=branches)))

@@ -50,8 +50,9 @@ def _settled_carries(
         jaxpr, found = trace([carry.aval for carry in carries])
         if found != treedef:
             raise TypeError(
-                f"{name} body function carry input and carry output must have the same pytree structure, but the "
-                f"carry enters as {treedef} and leaves as {found}. Return the same containers that come in."
+                f"{name} body function carry input and carry output must have the same pytree structure, but "
+                f"the carry enters as {treedef} and leaves as {found}. "
+                "Return the same containers that come in."
             )
         promoted = [
             convert(x, *dtypes.join((x.dtype, True), (out.dtype, out.weak_type)))
@@ -66,8 +67,9 @@ def _settled_carries(
         if not carry.aval.matches(leaving):
             leaf = leaf_paths(treedef)[position]
             raise TypeError(
-                f"{name} body function carry input and carry output must have equal types, but carry{leaf} enters "
-                f"as {carry.aval} and leaves as {leaving}.\nStart it as {leaving}, or have the body return {carry.aval}."
+                f"{name} body function carry input and carry output must have equal types, but carry{leaf} "
+                f"enters as {carry.aval} and leaves as {leaving}.\n"
+                f"Start it as {leaving}, or have the body return {carry.aval}."
             )
     return carries, jaxpr
 
@@ -94,10 +96,8 @@ def _scan(
     check_callable(name, f)
     if operator.index(unroll) < 0:
         raise ValueError(f"{name}: `unroll` must be a `bool` or a non-negative `int`, got {unroll}.")
-    (carries, carry_tree), (arrays, x_tree) = (
-        flatten_arrays(init, f"{name}: init"),
-        flatten_arrays(xs, f"{name}: xs"),
-    )
+    carries, carry_tree = flatten_arrays(init, f"{name}: init")
+    arrays, x_tree = flatten_arrays(xs, f"{name}: xs")
     length = _scan_length(arrays, length)
     if settings.disable_jit and length:
         ys = []
@@ -115,7 +115,8 @@ def _scan(
         out_trees[:] = out_tree.children()
         if len(out_trees) != 2:
             raise TypeError(
-                f"{name} body output must be a pair (carry, y), got {out_tree}. Return None for y if there is none."
+                f"{name} body output must be a pair (carry, y), got {out_tree}. "
+                "Return None for y if there is none."
             )
         return jaxpr, out_trees[0]
 
@@ -163,13 +164,12 @@ def _while(name: str, test: Function, body: Function, call: Function, init: Any)
         dtypes.BOOL,
     ):
         raise TypeError(
-            f"cond_fun must return a boolean scalar, but got {test_tree.unflatten(builtins.map(str, test_jaxpr.out_avals))}. "
+            "cond_fun must return a boolean scalar, but got "
+            f"{test_tree.unflatten(builtins.map(str, test_jaxpr.out_avals))}. "
             "Compare, or reduce with jnp.any or jnp.all."
         )
-    (test_jaxpr, test_consts), (body_jaxpr, body_consts) = (
-        hoist_tracers(test_jaxpr),
-        hoist_tracers(body_jaxpr),
-    )
+    test_jaxpr, test_consts = hoist_tracers(test_jaxpr)
+    body_jaxpr, body_consts = hoist_tracers(body_jaxpr)
     outs = while_p.bind(*test_consts, *body_consts, *carries, **while_params(test_jaxpr, body_jaxpr))
     return treedef.unflatten(builtins.map(to_user, outs))
 
@@ -201,8 +201,8 @@ def fori_loop(
     strong = {bound.dtype for bound in bounds if not bound.weak_type}
     if len(strong) > 1 or any(bound.shape for bound in bounds):
         raise TypeError(
-            f"lower and upper arguments to fori_loop must be scalars that have equal types, got {bounds[0].aval} "
-            f"and {bounds[1].aval}. Convert one of them."
+            "lower and upper arguments to fori_loop must be scalars that have equal types, got "
+            f"{bounds[0].aval} and {bounds[1].aval}. Convert one of them."
         )
     dtype, weak = dtypes.join(*[(bound.dtype, bound.weak_type) for bound in bounds])
     first, last = known_value(bounds[0]), known_value(bounds[1])
@@ -233,7 +233,7 @@ def _batched_step(f: Function, args: Sequence[Any], _: object) -> Any:
 
 
 def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
-    """Return `f` of each slice along the first axis of `xs`, stacked; with `batch_size`, so many at a time."""
+    """Return `f` of each slice along the first axis of `xs`, stacked; with `batch_size`, so many at once."""
     if batch_size is None:
         return _scan("map", f, _mapped_step, (), xs, None, False, 1)[1]
     arrays, treedef = flatten_arrays(xs, "map: xs")
@@ -252,13 +252,14 @@ def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
 
 
 def associative_scan(fn: Function, elems: Any, reverse: bool = False, axis: int = 0) -> Any:
-    """Return the running combination of `elems` by the associative `fn`, in logarithmic depth (Blelloch 1990)."""
+    """Return the running combination of `elems` by the associative `fn`, in log depth (Blelloch 1990)."""
     check_callable("associative_scan", fn)
     arrays, treedef = flatten_arrays(elems, "associative_scan: elems")
     axis = canonical_axis(axis, arrays[0].ndim)
     if len({x.shape[axis] for x in arrays}) > 1:
         raise ValueError(
-            f"Array inputs to associative_scan must have the same first dimension, got {[x.shape for x in arrays]}."
+            "Array inputs to associative_scan must have the same first dimension, got "
+            f"{[x.shape for x in arrays]}."
         )
 
     def combined(left: list[Array], right: list[Array]) -> list[Array]:

@@ -101,7 +101,7 @@ class Scan(HigherOrder):
         )
         consts, carries, xs = known
         count = split.unknown_results.count(False)
-        # A residual that is a constant or a slice needs no copy, and one that no step changes is computed once.
+        # A residual that is a constant or a slice needs no copy, and an invariant one is computed once.
         forwarded = dict(enumerate(consts)) | dict(enumerate(xs, len(consts + carries)))
         computed = [source for source in split.sources if source not in forwarded]
         before, body, varies = _without_invariants(split.known, len(consts), count, tuple(computed))
@@ -247,7 +247,7 @@ def _without_invariants(
 def _transposed_body(
     jaxpr: Jaxpr, in_consts: Flags, carries: int, in_xs: Flags, dys: Flags
 ) -> tuple[Jaxpr, Flags]:
-    """Return the body that also sums the constants' cotangents, and which linear arguments have cotangents."""
+    """Return the body that also sums the constants' cotangents, and which linear arguments have one."""
     const_avals, carry_avals, x_avals = cut(jaxpr.in_avals, len(in_consts), carries)
     inexact = tuple(aval.dtype in dtypes.INEXACT for aval in carry_avals)
     wanted = joined([False] * sum(in_consts), inexact, [False] * sum(in_xs))

@@ -93,7 +93,7 @@ class While(HigherOrder):
             _first_results(test_split.known, 1), _first_results(known_body, unknown.count(False))
         )
         known = self.bind(*partition(joined(in_test, in_body, unknown), args)[0], **known_params)
-        # A loop of unknown length can keep no residuals, so the staged one repeats the known work, but no effect.
+        # A loop of unknown length keeps no residuals, so the staged one repeats known work, but no effect.
         staged = trace.record(self, args, while_params(_without_effects(test), _without_effects(body)))
         return interleave(unknown, known, compress(staged, unknown))
 
@@ -218,7 +218,7 @@ def _masked(body: Jaxpr, test: Jaxpr) -> tuple[Jaxpr, Jaxpr]:
 
 
 def _tile_by_tile(axis: BatchAxis, args: Sequence[Array], flags: Flags, params: Params) -> list[Array]:
-    """Run one loop for each tile of the batch, so that a tile stays in cache and stops with its own members."""
+    """Run one loop for each tile of the batch, so that it stays in cache and stops with its own members."""
     tiles = -(-axis.size // _TILE)
     shared, batched = partition(flags, args)
 
