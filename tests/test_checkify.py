@@ -80,6 +80,11 @@ def test_an_error_can_be_raised_or_passed_on():
     assert checkify.init_error.get_exception() is None and "is small" in str(error.get_exception())
 
 
+def test_a_message_shows_trees_and_keys_as_arrays():
+    f = checkify.checkify(lambda x: checkify.check(False, "{:.1f} {} {.dtype}", x, [x], jax.random.key(0)))
+    assert f(np.float32(2))[0].get() == "2.0 [Array(2., dtype=float32)] key<fry> (`check` failed)"
+
+
 def test_debug_checks_count_only_under_checkify():
     f = lambda x: checkify.debug_check(x > 0, "negative") or x
     assert f(-1) == jax.jit(f)(-1) == -1

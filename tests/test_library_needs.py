@@ -40,6 +40,14 @@ def test_the_false_branch_decides_weakness(pred):
     assert lax.cond(pred, strong, weak).weak_type and not lax.cond(pred, weak, strong).weak_type
 
 
+def test_what_every_branch_passes_through_stays_unbatched():
+    def f(pred, shared):
+        return lax.cond(pred, lambda x: (x, 1), lambda x: (x, 2), shared)
+
+    shared, own = jax.vmap(f, (0, None), (None, 0))(jnp.array([True, False]), 5)
+    assert shared == 5 and own.tolist() == [1, 2]
+
+
 def test_device_get_passes_tracers_through():
     assert jax.jit(jax.device_get)(2.0) == 2
 

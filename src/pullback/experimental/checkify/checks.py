@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pullback import numpy as jnp
 from pullback.core import dtypes
 from pullback.core.primitive import BatchAxis, Effect, Primitive
@@ -32,7 +30,7 @@ class Check(Primitive):
 
     def impl(self, failed: Array, *values: Array, message: Message, debug: bool) -> list[Array]:
         if failed and not debug:
-            raise JaxRuntimeError(message.filled([np.asarray(x)[()] for x in values]))
+            raise JaxRuntimeError(message.filled(values))
         return []
 
     def expand(self, *args: Array, message: Message, debug: bool) -> list[Array]:

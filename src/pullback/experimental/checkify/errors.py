@@ -9,6 +9,7 @@ import numpy as np
 from pullback.core.lists import cut
 from pullback.core.pytree import PyTreeDef, register_pytree_node
 from pullback.core.types import ShapedArray
+from pullback.core.values import as_array
 
 
 class JaxRuntimeError(ValueError):
@@ -86,7 +87,7 @@ class Error:
         numbers, values = np.asarray(self.number), per_message(self.messages, self.values)
         lines = [
             (f"at mapped index {', '.join(map(str, at))}: " if at else "")
-            + self.messages[numbers[at]].filled([np.asarray(x)[at] for x in values[numbers[at]]])
+            + self.messages[numbers[at]].filled([as_array(x)[at] for x in values[numbers[at]]])
             for at in np.ndindex(numbers.shape)
             if numbers[at] != PASSED
         ]
