@@ -47,6 +47,7 @@ def test_an_array_reports_where_it_was_placed():
         jax.device_put({"x": x}, {"x": ROWS})["x"],
         lax.with_sharding_constraint(x, ROWS),
         jax.reshard(x, ROWS),
+        jax.make_array_from_callback(X.shape, ROWS, X.__getitem__),
         auto_axes(jnp.abs)(x, out_sharding=ROWS),
         jax.jit(lambda x: (x, 1), out_shardings=(ROWS, None))(x)[0],
     ):
@@ -122,6 +123,7 @@ SEVERAL = "devices, but pullback has one"
         (lambda: NamedSharding(MESH, P("a", "a")), ValueError, "duplicate entries"),
         (lambda: WIDE.shard_shape((1, 5)), ValueError, "incompatible with its sharding"),
         (lambda: jax.device_put(1.0, ROWS), ValueError, "incompatible with its sharding"),
+        (lambda: jax.make_array_from_single_device_arrays((4, 3), ROWS, [X, X]), ValueError, "one array"),
         (lambda: jax.device_put(X, "cpu"), ValueError, "accepts None, a Device"),
         (lambda: lax.with_sharding_constraint(X, P("a")), RuntimeError, "non-empty mesh"),
         (lambda: jax.shard_map(jnp.sin, out_specs=P())(X), ValueError, "needs a mesh"),

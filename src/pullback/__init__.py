@@ -44,7 +44,15 @@ from pullback.transforms.derivatives import (
     vjp,
 )
 from pullback.transforms.jit import clear_caches, eval_shape, jit, make_jaxpr
-from pullback.transforms.placement import block_until_ready, device_get, device_put, effects_barrier, make_array_from_callback, make_array_from_single_device_arrays, reshard
+from pullback.transforms.placement import (
+    block_until_ready,
+    device_get,
+    device_put,
+    effects_barrier,
+    make_array_from_callback,
+    make_array_from_single_device_arrays,
+    reshard,
+)
 from pullback.transforms.scopes import (
     checking_leaks,
     disable_jit,
@@ -82,8 +90,8 @@ numpy_rank_promotion = _Option(
 )
 
 _LOADED_ON_USE = """
-    ad_checkpoint custom_batching custom_derivatives debug dlpack experimental extend flatten_util image interpreters
-    nn ops random scipy sharding stages test_util
+    ad_checkpoint custom_batching custom_derivatives debug dlpack experimental extend flatten_util image
+    interpreters nn ops random scipy sharding stages test_util
 """.split()
 
 

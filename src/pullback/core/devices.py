@@ -1,6 +1,13 @@
 """The one device that holds every array: this process's CPUs, with the host's memory."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Memory(NamedTuple):
+    """A kind of memory that a device can use."""
+
+    kind: str
 
 
 @dataclass(frozen=True, repr=False)
@@ -15,6 +22,14 @@ class Device:
     @property
     def host_id(self) -> int:
         return self.process_index
+
+    def default_memory(self) -> Memory:
+        """Return the memory in which arrays live."""
+        return Memory("device")
+
+    def addressable_memories(self) -> list[Memory]:
+        """Return all memories that the device can use."""
+        return [self.default_memory()]
 
     def memory_stats(self) -> None:
         """Return None, as for any device whose memory is the host's."""

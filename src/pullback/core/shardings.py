@@ -98,7 +98,8 @@ class Sharding:
         require_one_device(repr(self), self.num_devices)
         return {CPU}
 
-    addressable_devices = device_set
+    # orbax reads the private name.
+    addressable_devices = _addressable_device_assignment = device_set
 
     def shard_shape(self, global_shape: Sequence[int]) -> tuple[int, ...]:
         """Return the shape of the part that one device holds."""
@@ -162,7 +163,8 @@ class NamedSharding(Sharding):
     def update(self, **changes: Any) -> NamedSharding:
         """Return a copy with another `mesh` or `spec`. The spec may be given as a sequence."""
         parts: dict[str, Any] = {"mesh": self.mesh, "spec": self.spec} | changes
-        return NamedSharding(**parts | {"spec": PartitionSpec(*parts["spec"])})
+        parts["spec"] = PartitionSpec(*parts["spec"])
+        return NamedSharding(**parts)
 
     def _pieces(self) -> list[int]:
         return [prod(self.mesh.shape[name] for name in entry) for entry in self.spec.mesh_axes()]

@@ -23,3 +23,8 @@ def broadcast_one_to_all(in_tree: Any, is_source: bool | None = None) -> Any:
 def process_allgather(in_tree: Any, tiled: bool = False) -> Any:
     """Return each leaf of all processes as a NumPy array: stacked, or with `tiled` concatenated."""
     return tree_map(np.atleast_1d if tiled else lambda x: np.asarray(x)[None], in_tree)
+
+
+def reached_preemption_sync_point(step_id: int) -> bool:
+    """Return False: a lone process gets no notice that its cluster is about to be preempted."""
+    return False

@@ -1,5 +1,5 @@
 """The parts of the machinery that libraries build on."""
 
-from pullback.extend import core, linear_util, source_info_util
+from pullback.extend import backend, core, linear_util, source_info_util
 
-__all__ = ["core", "linear_util", "source_info_util"]
+__all__ = ["backend", "core", "linear_util", "source_info_util"]

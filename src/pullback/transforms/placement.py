@@ -1,5 +1,6 @@
 """Moves between NumPy and arrays, and waiting for results. There is one device, and it is synchronous."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -31,6 +32,30 @@ def device_put(
     return placed("device_put", x if src is None else placed("device_put", x, src), device)
 
 
+def make_array_from_single_device_arrays(
+    shape: Sequence[int], sharding: Any, arrays: Sequence[Any], *, dtype: Any = None
+) -> Any:
+    """Return the array of which each device of `sharding` holds one of `arrays`."""
+    name = "make_array_from_single_device_arrays"
+    parts, expected = placed(name, list(arrays), sharding), tuple(shape)
+    if [x.shape for x in parts] != [expected] or (dtype is not None and parts[0].dtype != dtype):
+        raise ValueError(
+            f"{name}: the one device needs one array, of shape {expected} and dtype {dtype or 'any'}, but it "
+            f"was given {[x.aval for x in parts]}."
+        )
+    return parts[0]
+
+
+def make_array_from_callback(
+    shape: Sequence[int], sharding: Any, data_callback: Function, dtype: Any = None
+) -> Any:
+    """Return the array of which each device holds `data_callback(index)`, for the index of its part."""
+    indices = as_sharding("make_array_from_callback", sharding).devices_indices_map(shape).values()
+    return make_array_from_single_device_arrays(
+        shape, sharding, list(map(data_callback, indices)), dtype=dtype
+    )
+
+
 def with_sharding_constraint(x: Any, shardings: Any) -> Any:
     """Return `x`, whose arrays must suit `shardings`. The one device holds them whole either way."""
     return placed("with_sharding_constraint", x, shardings)
@@ -42,7 +67,7 @@ def reshard(xs: Any, out_shardings: Any) -> Any:
 
 
 def auto_axes(f: Function | None = None, /, *, axes: Any = None, out_sharding: Any = None) -> Any:
-    """Return `f` with a keyword `out_sharding`. Types carry no shardings, so all axes are automatic already."""
+    """Return `f` with a keyword `out_sharding`. Types carry no shardings, so all axes are automatic."""
     if f is None:
         return partial(auto_axes, axes=axes, out_sharding=out_sharding)
 

@@ -4,9 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from pullback.core.pytree import broadcast_prefix, tree_structure
-from pullback.core.tree_registry import NODE_KINDS
+from pullback.core.tree_registry import NODE_KINDS, registered_kind
 
 _registry = NODE_KINDS.keys()
+
+
+def flatten_one_level(tree: Any) -> tuple[Any, Any]:
+    """Return the children and the static data of a node, for orbax. A leaf is a `ValueError`."""
+    return registered_kind(type(tree)).split(tree)
 
 
 def prefix_errors(prefix_tree: Any, full_tree: Any) -> list[Callable[[str], ValueError]]:

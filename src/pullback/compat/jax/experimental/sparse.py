@@ -1,4 +1,4 @@
-"""For numpyro and PennyLane, which import these classes for options that are off by default."""
+"""For numpyro and PennyLane, which import these classes for their sparse options."""
 
 from pullback.compat.unsupported import refusing
 

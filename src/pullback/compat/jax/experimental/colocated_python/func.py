@@ -1,0 +1,1 @@
+"""orbax imports this module, and uses it only on Pathways clusters."""

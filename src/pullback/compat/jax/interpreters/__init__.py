@@ -1,0 +1,6 @@
+"""`pullback.interpreters`, joined by the modules that libraries only import."""
+
+from pullback.compat.overlay import falling_back_on as _falling_back_on
+from pullback.interpreters import *
+
+__getattr__ = _falling_back_on("pullback.interpreters")
