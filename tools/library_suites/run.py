@@ -42,7 +42,7 @@ OPTIONS = {"pennylane": ["--device", "default.qubit"]}
 SET_ASIDE = {
     "several devices": r"devices, but pullback has one|Skipped: .*\d\+? (\w+ )?devices",
     "Ref or hijax variables": r"pullback does not support (mutable arrays|hijax)",
-    "fp8": r"the dtype float8\w+ is not supported",
+    "fp8": r"the dtype float8\w+ is not supported|Skipped: .*earray",
 }
 PULLBACK, JAX = ["-m", "pullback"], []
 Outcomes = dict[str, tuple[str, str]]
