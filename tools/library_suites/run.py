@@ -33,7 +33,7 @@ SUITES = {
     "einops": Suite(True, "einops/tests"),
     "flax": Suite(False, "tests"),
     # Its pickling tests need funsor. Its examples download data, in interpreters that have no alias.
-    "numpyro": Suite(False, "test --ignore-glob=test/*/* --ignore-glob=*_pickle.py --ignore-glob=*_example*"),
+    "numpyro": Suite(False, "test --ignore-glob=*_pickle.py --ignore-glob=*_example*"),
     "optax": Suite(True, "optax"),
     "pennylane": Suite(True, "pennylane/devices/tests/test_gradients_jax.py"),
 }
