@@ -139,3 +139,10 @@ MATRICES = {
 @pytest.mark.parametrize("name", MATRICES)
 def test_small_matrices_as_carries(loop, counts, name):
     check(loop, counts, lambda pair: MATRICES[name](*pair), (normal(259, 4, 4), normal(259, 4, 4, seed=1)))
+
+
+def test_an_empty_carry_of_points():
+    def grow(x, steps):
+        return lax.while_loop(lambda state: state[0] < steps, lambda s: (s[0] + 1, s[1] * 2), (0, x))[1]
+
+    assert jit(lambda x, steps: grow(x[:0], steps))(np.ones((1, 50, 2), np.float32), 3).shape == (0, 50, 2)

@@ -248,7 +248,38 @@ class _Tiling:
         zeros = [index.index(0)] * (len(self.summed) + 1)
         return lambda at: index.flatten([*(at[blocks] for blocks in outer), *zeros], shape)
 
+    def _turn_if_windows_overlap(self, operand: _Operand, column: _Axis) -> None:
+        """Make the columns of the right operand adjacent by one transposition, where packing would repeat elements."""
+        source, step = operand.tensor, column.right
+        others = [
+            axis
+            for axis in (*[blocks.axis for blocks in self.blocks], *self.summed)
+            if axis.right and axis is not column
+        ]
+        fine = [axis for axis in others if axis.right < step]
+        span = step * column.extent
+        if prod(
+            axis.extent for axis in others
+        ) * column.extent < 2 * source.size or operand.start is not index.index(0):
+            return
+        if (
+            step < 0
+            or source.size % span
+            or any(axis.right < 0 or (axis not in fine and axis.right % span) for axis in others)
+        ):
+            return
+        if sum(axis.right * (axis.extent - 1) for axis in fine) < step:
+            planes = self.k.reshape(source, (source.size // span, column.extent, step))
+            operand.tensor = self.k.compute(
+                (source.size // span, step, column.extent), lambda at: planes[at[0], at[2], at[1]]
+            )
+            for axis in fine:
+                axis.right *= column.extent
+            column.right = 1
+
     def _placed(self, operand: _Operand, side: str, inner: _Blocks) -> Callable[[dict[_Blocks, Expr]], Expr]:
+        if side == "right" and inner.axis.right != 1:
+            self._turn_if_windows_overlap(operand, inner.axis)
         reuses = prod(blocks.count for blocks in self.blocks if not getattr(blocks.axis, side))
         stride = abs(getattr(self.summed[-1], side)) * self.dtype.itemsize
         conflicts = stride >= _CONFLICTING_STRIDE and self.terms >= 64 and reuses >= 4

@@ -259,7 +259,8 @@ class _Fuser:
         heaviest = _HEAVIEST_KERNEL * (4 if is_view(formula) else 1)
         if any(kernel.weight > heaviest for kernel in kernels) or _outlives_its_source(formula, kernels):
             return False
-        if is_view(formula) and (formula.body.op == "read" or formula not in self.stored):
+        is_light = formula not in self.stored and self.costs[formula].weight <= _MOST_REPEATED_WORK
+        if is_view(formula) and (formula.body.op == "read" or is_light):
             return True
         if formula in self.stored or any(kernel.block is not formula.block for kernel in kernels):
             return False

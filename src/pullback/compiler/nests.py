@@ -45,7 +45,7 @@ class _Nests:
         statements = [statement for node in body.block.nodes for statement in self.node(node)]
         moves = []
         for target, result in zip(targets, body.results, strict=True):
-            if self.layouts.order(target) != self.layouts.order(result):
+            if target.size and self.layouts.order(target) != self.layouts.order(result):
                 axes = index.axes_of(result.shape)
                 reordered = self.layouts.keep_row_major(result.like(body.block))
                 value = result.load(self.offset(result, axes))

@@ -109,7 +109,8 @@ def _block(
     machine: Machine, tensor: Tensor, offset: Expr, along: Expr, axes: Sequence[Expr]
 ) -> tuple[Expr, int] | None:
     """Return the axis that runs through a load's memory, and the size of blocks that swap it with `along`."""
-    across = next((axis for axis in axes if axis is not along and index.stride(offset, axis) == 1), None)
+    adjacent = [axis for axis in axes if axis is not along and index.stride(offset, axis) == 1]
+    across = max(adjacent, key=index.extent, default=None)
     if across is None or tensor.dtype in dtypes.COMPLEX or tensor.dtype.itemsize < 4:
         return None
     fits = min(index.extent(along), index.extent(across))
