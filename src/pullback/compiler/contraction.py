@@ -45,9 +45,9 @@ def contract(k: Builder, shape: Shape, depth: Shape, left: Element, right: Eleme
         return k.compute(shape, lambda at: scalar.convert(total[at], dtype))
     axes = index.axes_of(domain)
     x, y = scalar.convert(left(axes), dtype), scalar.convert(right(axes), dtype)
-    if dtype not in dtypes.INEXACT or not _deserves_tiles(axes[: len(shape)], prod(depth), x, y):
+    if dtype.itemsize < 4 or not _deserves_tiles(axes[: len(shape)], prod(depth), x, y):
         return _summed(k, shape, domain, x, y)
-    if dtype in dtypes.FLOATING:
+    if dtype not in dtypes.COMPLEX:
         return _tiled(k, shape, domain, x, y)
     (a, b), (c, d) = ((scalar.real(z), scalar.imag(z)) for z in (x, y))
     ac, bd, ad, bc = (_tiled(k, shape, domain, *pair) for pair in ((a, c), (b, d), (a, d), (b, c)))

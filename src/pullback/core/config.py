@@ -25,6 +25,8 @@ class Settings(threading.local):
     check_tracer_leaks: bool = False
     enable_checks: bool = False
     debug_key_reuse: bool = False
+    debug_nans: bool = False
+    debug_infs: bool = False
     log_compiles: bool = False
     num_cpu_devices: int = -1
     # Changes nothing: it trades XLA's speed for its compile time.
@@ -47,6 +49,8 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "numpy_rank_promotion": ("allow", "warn", "raise"),
     "default_device": (None, "cpu", CPU),
     "debug_key_reuse": (False,),
+    "debug_nans": (False,),
+    "debug_infs": (False,),
     "default_prng_impl": ("threefry2x32",),
     "platforms": (None, "", "cpu"),
     "platform_name": ("", "cpu"),

@@ -4,6 +4,7 @@ from functools import cache
 
 from pullback.backends.scopes import ScopedWriter
 from pullback.backends.text import type_of, vector_literal
+from pullback.core import dtypes
 from pullback.core.dtypes import DType
 
 
@@ -67,8 +68,15 @@ def tile_function(dtype: DType, rows: int, columns: int, lanes: int, levels: int
             pointer = writer.moved(left, row, "%left_row")
             x = writer.splat(writer.let(f"load {writer.element}, ptr {pointer}"), dtype, lanes)
             for y, total in zip(factors, row_totals, strict=True):
-                operands = f"{vector} {x}, {vector} {y}, {vector} {writer.let(f'load {vector}, ptr {total}')}"
-                writer.do(f"store {vector} {writer.let(f'call {vector} @llvm.fma({operands})')}, ptr {total}")
+                before = writer.let(f"load {vector}, ptr {total}")
+                if dtype in dtypes.FLOATING:
+                    after = writer.let(
+                        f"call {vector} @llvm.fma({vector} {x}, {vector} {y}, {vector} {before})"
+                    )
+                else:
+                    product = writer.let(f"mul {vector} {x}, {y}")
+                    after = writer.let(f"add {vector} {product}, {before}")
+                writer.do(f"store {vector} {after}, ptr {total}")
 
     add_terms(0, "%left", "%right")
     for row, row_totals in enumerate(totals):
