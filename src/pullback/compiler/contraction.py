@@ -249,7 +249,7 @@ class _Tiling:
         return lambda at: index.flatten([*(at[blocks] for blocks in outer), *zeros], shape)
 
     def _turn_if_windows_overlap(self, operand: _Operand, column: _Axis) -> None:
-        """Make the columns of the right operand adjacent by one transposition, where packing would repeat elements."""
+        """Transpose the right operand once to make its columns adjacent, where packing would repeat it."""
         source, step = operand.tensor, column.right
         others = [
             axis
