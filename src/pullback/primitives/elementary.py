@@ -109,5 +109,12 @@ erfc_p = Function(
 erf_inv_p = Function(
     "erf_inv", FLOATING, _inverse_erf, lambda dx, out, x: dx * (sqrt(pi) / 2 * exp_p.apply(out * out))
 )
+
+
+def _next_toward(x: NDArray[Any], toward: NDArray[Any]) -> NDArray[Any]:
+    # Between zeros the result has the sign of `toward`, which older NumPy's float16 gets wrong.
+    return np.where(x == toward, toward, np.nextafter(x, toward))
+
+
 # The operation by name would take a 16-bit float one step in float32, and round that away.
-nextafter_p = Function("nextafter", FLOATING, np.nextafter, lambda dx, *_: dx, element=nextafter)
+nextafter_p = Function("nextafter", FLOATING, _next_toward, lambda dx, *_: dx, element=nextafter)
