@@ -62,7 +62,7 @@ def test_one_vectorised_nest_with_no_whole_temporary(scheduled, function):
     assert is_nest(nest) and nest.threaded
     assert any(loop.lanes > 1 for loop in of_kind([nest], Loop))
     plan = plan_memory(program)
-    assert plan.arena_bytes + plan.scratch_bytes < x.nbytes / 10
+    assert plan.arena.size + plan.scratch.size < x.nbytes / 10
 
 
 def test_a_matrix_product_is_made_of_tiles(scheduled):
@@ -77,7 +77,7 @@ def test_a_stencil_loop_makes_no_copy(scheduled):
     program = scheduled(lambda u: lax.fori_loop(0, 7, step, u), u)
     body = body_of_the_users_loop(program)
     assert of_kind(body, Copy) == [body[-1]] and isinstance(body[-1], Swap)  # A swap moves no data.
-    assert plan_memory(program).arena_bytes <= 2 * u.nbytes
+    assert plan_memory(program).arena.size <= 2 * u.nbytes
 
 
 ROW_UPDATES = {
@@ -99,7 +99,7 @@ def test_a_row_update_in_a_while_loop_touches_only_its_row(scheduled, name):
     table = normal(2000, 16)
     program = scheduled(fill, table, 9)
     assert sum(statement.work for statement in body_of_the_users_loop(program)) < table.size / 10
-    assert plan_memory(program).arena_bytes < table.nbytes
+    assert plan_memory(program).arena.size < table.nbytes
 
 
 def test_invariant_work_leaves_a_loop(scheduled):

@@ -53,6 +53,7 @@ from pullback.transforms.placement import (
     make_array_from_single_device_arrays,
     reshard,
 )
+from pullback.transforms.polymorphism import shapecheck
 from pullback.transforms.scopes import (
     checking_leaks,
     disable_jit,

@@ -15,6 +15,7 @@ from pullback.compiler.elementary import halves
 from pullback.compiler.expression import INDEX, Expr, node
 from pullback.compiler.scalar import neutral_element
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic, larger
 from pullback.core.dtypes import BOOL, INT32, INT64, DType
 
 # Room for the lanes of a last vector that lie beyond a loop's end.
@@ -42,8 +43,15 @@ def from_components(parts: Sequence[Expr]) -> Expr:
 
 
 def _index_dtype(lanes: int, *indices: Expr) -> DType:
-    fit = all(-(2**31) <= x.low and x.high < 2**31 - _OVERSHOOT * (x.op == "variable") for x in indices)
-    return INT32 if lanes > 1 and fit else INT64
+    fit = (
+        at_most(-(2**31), x.low) and at_most(x.high, 2**31 - 1 - _OVERSHOOT * (x.op == "variable"))
+        for x in indices
+    )
+    return INT32 if lanes > 1 and all(fit) else INT64
+
+
+def _is_literal(expr: Expr) -> bool:
+    return expr.op == "constant" and not is_symbolic(expr.attribute)
 
 
 class Evaluator(ScopedWriter):
@@ -58,7 +66,7 @@ class Evaluator(ScopedWriter):
         raise NotImplementedError
 
     def outer_variable(self, variable: Expr) -> Value:
-        """Return the variable of a loop that lies outside this function."""
+        """Return the variable of a loop that lies outside this function, or a symbolic size."""
         raise NotImplementedError
 
     def library_call(self, name: str, operands: Sequence[str], dtype: DType, lanes: int) -> str:
@@ -89,7 +97,7 @@ class Evaluator(ScopedWriter):
         dtype = value.dtype if dtype is None else dtype
         if value.lanes == lanes and value.dtype is dtype:
             return value
-        if expr.op == "constant":
+        if _is_literal(expr):
             return Value(literal(expr.attribute, dtype, lanes), dtype, lanes, 0)
         if known := self.known.get((expr, lanes, dtype)):
             return known
@@ -114,6 +122,8 @@ class Evaluator(ScopedWriter):
     def _evaluate(self, expr: Expr) -> Value:
         op, args = expr.op, expr.args
         if op == "constant":
+            if not _is_literal(expr):
+                return self.outer_variable(expr)
             return Value(
                 literal(expr.attribute, expr.dtype), INT64 if expr.dtype is INDEX else expr.dtype, 1, 0
             )
@@ -133,19 +143,20 @@ class Evaluator(ScopedWriter):
             return self.defined(expr)
         if op == "convert" and (expr.dtype in dtypes.HALF or args[0].dtype in dtypes.HALF):
             return self.value(_half_conversion(args[0], expr.dtype))
-        if op in ("floordiv", "mod") and args[0].low < 0:
-            divisor = args[1].attribute
-            shift = -(args[0].low // divisor)
-            raised = args[0] + shift * divisor
-            result = node(
-                op,
-                INDEX,
-                (raised, args[1]),
-                None,
-                0,
-                raised.high // divisor if op == "floordiv" else divisor - 1,
-            )
-            return self.value(result - shift if op == "floordiv" else result)
+        if op in ("floordiv", "mod"):
+            divisor = larger(
+                args[1].attribute, 1
+            )  # A size of 0 leaves no element to index, but must not fault.
+            if not at_most(0, args[0].low):
+                shift = larger(-(args[0].low // divisor), 0)
+                raised = index.linear([(args[0], 1)], shift * divisor)
+                raised = node("nonnegative", INDEX, (raised,), None, 0, raised.high)
+                high = raised.high // divisor if op == "floordiv" else divisor - 1
+                result = node(op, INDEX, (raised, args[1]), None, 0, high)
+                return self.value(result - shift if op == "floordiv" else result)
+            args = (args[0], index.index(divisor))
+        if op == "nonnegative":
+            return self.value(args[0])
         texts, operations, depth = self._prepare(args, expr)
         dtype, lanes = operations.dtype, operations.lanes
         if op == "select":
@@ -161,9 +172,7 @@ class Evaluator(ScopedWriter):
         elif op == "library":
             text = self.library_call(expr.attribute, texts, dtype, lanes)
         else:
-            text = operations.apply(
-                op, texts, [arg.attribute if arg.op == "constant" else None for arg in args]
-            )
+            text = operations.apply(op, texts, [arg.attribute if _is_literal(arg) else None for arg in args])
             dtype = BOOL if op in scalar.COMPARISONS else dtype
         return Value(text, dtype, lanes, depth)
 

@@ -28,6 +28,7 @@ from pullback.compiler.graph import (
 )
 from pullback.compiler.statements import Fence, HostCall, LibraryCall, Statement
 from pullback.core import dtypes
+from pullback.core.dimensions import typical
 from pullback.core.dtypes import DType
 from pullback.core.jaxpr import Jaxpr
 from pullback.core.types import Shape, ShapedArray
@@ -181,7 +182,7 @@ class Builder:
 
     def fence(self, tensors: Sequence[Tensor]) -> list[Tensor]:
         """Return the same tensors such that work on them starts here and shares nothing with earlier work."""
-        arrays = [x for x in dict.fromkeys(tensors) if x.size > 1]
+        arrays = [x for x in dict.fromkeys(tensors) if typical(x.size) > 1]
         aliases = self.routine(arrays, [(x.shape, x.dtype) for x in arrays], lambda _: Fence(), pinned=True)
         for alias, x in zip(aliases, arrays, strict=True):
             alias.share(x)
@@ -190,15 +191,16 @@ class Builder:
 
     def call_host(
         self,
-        function: Callable[[list[NDArray[Any]], list[NDArray[Any]]], None],
+        function: Callable[..., None],
         inputs: Sequence[Tensor],
         types: Sequence[ShapedArray],
         effectful: bool = False,
+        takes_sizes: bool = False,
     ) -> list[Tensor]:
         """Return the tensors that Python's `function(inputs, outputs)` fills. It must not keep the arrays."""
         both: list[Tensor | ShapedArray] = [*inputs, *types]
         types_of_all = [(x.shape, dtypes.storage_dtype(x.dtype)) for x in both]
-        self.hosted.append(Hosted(function, types_of_all, len(inputs)))
+        self.hosted.append(Hosted(function, types_of_all, len(inputs), takes_sizes))
         number = len(self.hosted) - 1
         return self.routine(
             inputs,

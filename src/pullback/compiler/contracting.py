@@ -10,6 +10,7 @@ from pullback.compiler.expression import Expr, node
 from pullback.compiler.graph import Tensor
 from pullback.compiler.ownership import Rows, rows_of
 from pullback.compiler.statements import Access, Loop, Program, Statement, Store
+from pullback.core.dimensions import is_symbolic, larger, smaller, typical
 
 _MOST_PLANES = 256
 
@@ -56,12 +57,14 @@ def confinements(nest: Loop, totals: Counter[Tensor], enclosing: int) -> dict[Te
             ]
             known = list(filter(None, places))
             if len(known) == len(places) and len({rows for rows, _ in known}) == 1:
-                planes = range(
-                    min(plane.low for _, plane in known), max(plane.high for _, plane in known) + 1
+                low, high = (
+                    smaller(*[plane.low for _, plane in known]),
+                    larger(*[plane.high for _, plane in known]),
                 )
-                where = Confinement(loops, known[0][0], planes, enclosing)
-                if len(planes) <= _MOST_PLANES and where.size <= found.get(storage, where).size:
-                    found[storage] = where
+                if not is_symbolic(low, high) and high - low < _MOST_PLANES:
+                    where = Confinement(loops, known[0][0], range(low, high + 1), enclosing)
+                    if typical(where.size) <= typical(found.get(storage, where).size):
+                        found[storage] = where
         for child in loop.body if local else ():
             if isinstance(child, Loop):
                 visit((*loops, child), enclosing | loop.variable.variables)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 
 from pullback.compiler import index, scalar
@@ -13,6 +14,7 @@ from pullback.compiler.graph import Formula, Tensor
 from pullback.compiler.reduction import LONGEST_UNROLLED, Element, reduce_elements, reduce_tensor
 from pullback.compiler.statements import Level, Loop, Statement, Tile
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic, larger, smaller, typical
 from pullback.core.dtypes import DType
 from pullback.core.types import Shape
 
@@ -45,7 +47,7 @@ def contract(k: Builder, shape: Shape, depth: Shape, left: Element, right: Eleme
         return k.compute(shape, lambda at: scalar.convert(total[at], dtype))
     axes = index.axes_of(domain)
     x, y = scalar.convert(left(axes), dtype), scalar.convert(right(axes), dtype)
-    if dtype.itemsize < 4 or not _deserves_tiles(axes[: len(shape)], prod(depth), x, y):
+    if dtype.itemsize < 4 or not _deserves_tiles(axes[: len(shape)], typical(prod(depth)), x, y):
         return _summed(k, shape, domain, x, y)
     if dtype not in dtypes.COMPLEX:
         return _tiled(k, shape, domain, x, y)
@@ -56,7 +58,9 @@ def contract(k: Builder, shape: Shape, depth: Shape, left: Element, right: Eleme
 
 def _deserves_tiles(result_axes: Indices, terms: int, x: Expr, y: Expr) -> bool:
     rows, columns = (
-        prod(index.extent(axis) for axis in result_axes if axis.variables & a.variables & ~b.variables)
+        prod(
+            typical(index.extent(axis)) for axis in result_axes if axis.variables & a.variables & ~b.variables
+        )
         for a, b in ((x, y), (y, x))
     )
     if (min if terms <= _LONGEST_THIN_SUM else max)(rows, columns) <= LONGEST_UNROLLED:
@@ -83,10 +87,11 @@ def _summed(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor
     axes = index.axes_of(domain)
     order = list(range(len(domain)))
     places = [place for place in map(_through_views, (x, y)) if place]
-    if places and prod(domain[len(shape) :]) > LONGEST_UNROLLED:
-        strides = index.split(max(places, key=lambda place: place[0].size)[1])[0]
-        order.sort(key=lambda axis: -abs(strides.get(axes[axis], 1 << 62)))
-    term = scalar.product(x, y) if prod(domain[len(shape) :]) > 1 else x * y
+    terms = typical(prod(domain[len(shape) :]))
+    if places and terms > LONGEST_UNROLLED:
+        strides = index.split(max(places, key=lambda place: typical(place[0].size))[1])[0]
+        order.sort(key=lambda axis: -abs(typical(strides.get(axes[axis], 1 << 62))))
+    term = scalar.product(x, y) if terms > 1 else x * y
     total = reduce_elements(
         k,
         "add",
@@ -130,7 +135,7 @@ def _coalesced(axes: Sequence[_Axis]) -> list[_Axis]:
         spans = tuple(axis.extent * step for step in (axis.left, axis.right, axis.out))
         if merged and (merged[-1].left, merged[-1].right, merged[-1].out) == spans:
             merged[-1] = replace(axis, extent=merged[-1].extent * axis.extent)
-        elif axis.extent > 1:
+        elif axis.extent != 1:
             merged.append(axis)
     return merged
 
@@ -145,7 +150,9 @@ def _tiled(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor:
         for size, axis in zip(domain, axes, strict=True)
     ]
     kept = _coalesced(loops[: len(shape)])
-    summed = _coalesced(sorted(loops[len(shape) :], key=lambda axis: -abs(axis.left) - abs(axis.right)))
+    summed = _coalesced(
+        sorted(loops[len(shape) :], key=lambda axis: -abs(typical(axis.left)) - abs(typical(axis.right)))
+    )
     lanes: int = k.machine.vector_bytes // x.dtype.itemsize
     operands = [_Operand(tensor, offset - index.linear(terms.items())) for tensor, offset, terms in (
         (left, left_offset, {axis: strides[0].get(axis, 0) for axis in axes}),
@@ -154,11 +161,12 @@ def _tiled(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor:
 
     def cost(column: _Axis) -> float:
         """Cycles for the multiplications, and for transposing what does not run along `column`."""
-        multiplications = prod(domain) / column.extent * -(-column.extent // lanes) / 2
+        width = typical(column.extent)
+        multiplications = typical(prod(domain)) / width * -(-width // lanes) / 2
         operand = right if column.right else left
         # An operand that a loop does not change is transposed once, outside it.
-        moved = operand.size * (k.home([operand]) is k.block) * (column.left + column.right != 1)
-        return multiplications + 0.4 * moved + 0.6 * prod(shape) * (column.out != 1)
+        moved = typical(operand.size) * (k.home([operand]) is k.block) * (column.left + column.right != 1)
+        return multiplications + 0.4 * moved + 0.6 * typical(prod(shape)) * (column.out != 1)
 
     column = min((axis for axis in reversed(kept) if bool(axis.left) != bool(axis.right)), key=cost)
     position = kept.index(column)
@@ -179,7 +187,11 @@ class _Operand:
 
 @dataclass(eq=False)
 class _Blocks:
-    """An axis cut into blocks of `size`. The last block moves back to fit, and repeats some work."""
+    """An axis cut into blocks of `size`.
+
+    The last block moves back to fit, and repeats some work. A symbolic axis may be too short for that, so
+    there it is cut off.
+    """
 
     axis: _Axis
     size: int
@@ -189,7 +201,15 @@ class _Blocks:
         return -(-self.axis.extent // self.size)
 
     def first(self, block: Expr) -> Expr:
-        return scalar.apply("min", block * self.size, self.axis.extent - self.size)
+        first, extent = block * self.size, self.axis.extent
+        return first if is_symbolic(extent) else scalar.apply("min", first, extent - self.size)
+
+    def real(self, block: Expr) -> Expr:
+        return scalar.apply("min", self.axis.extent - self.first(block), self.size)
+
+
+# Where, in an operand, the tile with these numbers of blocks starts.
+_Start = Callable[[dict[_Blocks, Expr]], Expr]
 
 
 class _Tiling:
@@ -203,7 +223,8 @@ class _Tiling:
         for position, axis in enumerate(kept):
             axis.out = prod(self.shape[position + 1 :])
         row = max(
-            (axis for axis in reversed(kept[:-1]) if not axis.right), key=lambda axis: min(axis.extent, 16)
+            (axis for axis in reversed(kept[:-1]) if not axis.right),
+            key=lambda axis: min(typical(axis.extent), 16),
         )
         self.rows, self.columns = self._tile_shape(row, kept[-1])
         blocks = {row: self.rows, kept[-1]: self.columns}
@@ -213,23 +234,24 @@ class _Tiling:
     def _tile_shape(self, row: _Axis, column: _Axis) -> tuple[_Blocks, _Blocks]:
         machine = self.k.machine
         lanes: int = machine.vector_bytes // self.dtype.itemsize
+        height, width = typical(row.extent), typical(column.extent)
 
         def cycles(tile: tuple[int, int]) -> float:
             # Two multiplications or two loads a cycle, four cycles of latency, and the second-level cache.
             rows, vectors = tile
             step = max(rows * vectors / 2, (rows + vectors) / 2, 4) + 0.3 * vectors + 0.1 * rows
-            return -(-row.extent // rows) * -(-column.extent // (vectors * lanes)) * step
+            return -(-height // rows) * -(-width // (vectors * lanes)) * step
 
         tiles = [
             (rows, vectors)
-            for rows in range(1, min(row.extent, _MOST_ROWS) + 1)
+            for rows in range(1, min(height, _MOST_ROWS) + 1)
             for vectors in range(1, 5)
             if (rows + 1) * vectors < machine.vector_registers
         ]
         rows, vectors = min(tiles, key=cycles)
-        return _Blocks(row, rows), _Blocks(column, min(vectors * lanes, column.extent))
+        return _Blocks(row, rows), _Blocks(column, min(vectors * lanes, width))
 
-    def _packed(self, operand: _Operand, side: str, inner: _Blocks) -> Callable[[dict[_Blocks, Expr]], Expr]:
+    def _packed(self, operand: _Operand, side: str, inner: _Blocks) -> _Start:
         """Copy an operand so that each tile reads consecutive memory; return where a tile starts in it."""
         outer = [blocks for blocks in self.blocks if getattr(blocks.axis, side)]
         shape = (*(blocks.count for blocks in outer), *(axis.extent for axis in self.summed), inner.size)
@@ -256,19 +278,18 @@ class _Tiling:
             for axis in (*[blocks.axis for blocks in self.blocks], *self.summed)
             if axis.right and axis is not column
         ]
-        fine = [axis for axis in others if axis.right < step]
+        fine = [axis for axis in others if at_most(axis.right + 1, step)]
         span = step * column.extent
-        if prod(
-            axis.extent for axis in others
-        ) * column.extent < 2 * source.size or operand.start is not index.index(0):
+        read = prod(axis.extent for axis in others) * column.extent
+        if typical(read) < 2 * typical(source.size) or operand.start is not index.index(0):
             return
         if (
-            step < 0
+            not at_most(1, step)
             or source.size % span
-            or any(axis.right < 0 or (axis not in fine and axis.right % span) for axis in others)
+            or any(not at_most(0, axis.right) or (axis not in fine and axis.right % span) for axis in others)
         ):
             return
-        if sum(axis.right * (axis.extent - 1) for axis in fine) < step:
+        if at_most(sum(axis.right * (axis.extent - 1) for axis in fine) + 1, step):
             planes = self.k.reshape(source, (source.size // span, column.extent, step))
             operand.tensor = self.k.compute(
                 (source.size // span, step, column.extent), lambda at: planes[at[0], at[2], at[1]]
@@ -277,12 +298,12 @@ class _Tiling:
                 axis.right *= column.extent
             column.right = 1
 
-    def _placed(self, operand: _Operand, side: str, inner: _Blocks) -> Callable[[dict[_Blocks, Expr]], Expr]:
+    def _placed(self, operand: _Operand, side: str, inner: _Blocks) -> _Start:
         if side == "right" and inner.axis.right != 1:
             self._turn_if_windows_overlap(operand, inner.axis)
         reuses = prod(blocks.count for blocks in self.blocks if not getattr(blocks.axis, side))
-        stride = abs(getattr(self.summed[-1], side)) * self.dtype.itemsize
-        conflicts = stride >= _CONFLICTING_STRIDE and self.terms >= 64 and reuses >= 4
+        stride = abs(typical(getattr(self.summed[-1], side))) * self.dtype.itemsize
+        conflicts = stride >= _CONFLICTING_STRIDE and typical(self.terms) >= 64 and typical(reuses) >= 4
         if conflicts or (side == "right" and inner.axis.right != 1):
             return self._packed(operand, side, inner)
         return lambda at: self._offset(at, side) + operand.start
@@ -291,42 +312,59 @@ class _Tiling:
         return index.linear((blocks.first(at[blocks]), getattr(blocks.axis, side)) for blocks in self.blocks)
 
     def result(self) -> Tensor:
-        size, outermost = prod(self.shape), self.summed[0]
-        longest = _SHORT_SUM if size <= _SMALL_RESULT and self.terms >= 4 * _SHORT_SUM else _LONGEST_SUM
-        piece = -(-outermost.extent // min(outermost.extent, -(-self.terms // longest)))
+        size, outermost, terms = prod(self.shape), self.summed[0], typical(self.terms)
+        longest = _SHORT_SUM if typical(size) <= _SMALL_RESULT and terms >= 4 * _SHORT_SUM else _LONGEST_SUM
+        most = larger(smaller(outermost.extent, -(-self.terms // longest)), 1)
+        piece = larger(-(-outermost.extent // most), 1)
         pieces = -(-outermost.extent // piece)
-        columns = prod(blocks.axis.extent for blocks in self.blocks if not blocks.axis.left)
-        cached = columns * self.terms // pieces * self.dtype.itemsize <= _CACHED_BYTES
+        columns = typical(prod(blocks.axis.extent for blocks in self.blocks if not blocks.axis.left))
+        cached = columns * terms // typical(pieces) * self.dtype.itemsize <= _CACHED_BYTES
         # Batches outermost; then rows, if the right operand stays in cache, and otherwise its panels.
         order = sorted(
             self.blocks,
             key=lambda b: 0 if b.axis.left and b.axis.right else 1 + (cached == (not b.axis.left)),
         )
-        left_start = self._placed(self.left, "left", self.rows)
-        right_start = self._placed(self.right, "right", self.columns)
-        counts = (pieces, *(blocks.count for blocks in order))
+        starts = self._placed(self.left, "left", self.rows), self._placed(self.right, "right", self.columns)
+        sums = partial(self._partial_sums, order, starts, piece)
+        if is_symbolic(pieces):
+            # The first piece is often the only one, so the others are added to it in place.
+            first, others = (
+                self.k.reshape(sums(*run), (run[1], size)) for run in ((0, 1), (1, larger(pieces - 1, 0)))
+            )
+            total = self.k.update(
+                first, others.shape, lambda at: ([index.index(0), at[1]], others[at], None), "add"
+            )
+        else:
+            total = (
+                reduce_tensor(self.k, "add", self.k.reshape(sums(0, pieces), (pieces, size)), [0])
+                if pieces > 1
+                else sums(0, 1)
+            )
+        return self.k.reshape(total, self.shape)
+
+    def _partial_sums(
+        self, order: Sequence[_Blocks], starts: Sequence[_Start], piece: int, skipped: int, count: int
+    ) -> Tensor:
+        """Return the sums over `count` pieces of the outermost summed axis, each of length `piece`."""
+        counts, outermost = (count, *(blocks.count for blocks in order)), self.summed[0]
         task = variable("tile", prod(counts))
         part, *positions = index.unflatten(task if task.high else index.index(0), counts)
-        at, first = dict(zip(order, positions, strict=True)), part * piece
+        at, first = dict(zip(order, positions, strict=True)), (part + skipped) * piece
         levels = [Level(index.index(axis.extent), axis.left, axis.right) for axis in self.summed]
         levels[0] = levels[0]._replace(steps=scalar.apply("min", outermost.extent - first, piece))
         offsets = (
-            self._offset(at, "out") + part * size,
-            left_start(at) + first * outermost.left,
-            right_start(at) + first * outermost.right,
+            self._offset(at, "out") + part * prod(self.shape),
+            starts[0](at) + first * outermost.left,
+            starts[1](at) + first * outermost.right,
         )
         operands, row = (self.left.tensor, self.right.tensor), self.rows.axis
+        is_ragged = is_symbolic(row.extent, self.columns.axis.extent, self.terms)
+        real = (self.rows.real(at[self.rows]), self.columns.real(at[self.columns])) if is_ragged else None
 
         def nest(outputs: Sequence[Tensor]) -> Statement:
             sizes = self.rows.size, self.columns.size
-            return Loop(
-                task, [Tile(outputs[0], *operands, offsets, *sizes, row.out, row.left, tuple(levels))], 1
-            )
+            tile = Tile(outputs[0], *operands, offsets, *sizes, row.out, row.left, tuple(levels), real)
+            return Loop(task, [tile], 1)
 
         moves = bool(self.left.start.variables | self.right.start.variables)  # with an enclosing loop
-        [partial_sums] = self.k.routine(operands, [((pieces, *self.shape), self.dtype)], nest, pinned=moves)
-        if pieces == 1:
-            return self.k.reshape(partial_sums, self.shape)
-        return self.k.reshape(
-            reduce_tensor(self.k, "add", self.k.reshape(partial_sums, (pieces, size)), [0]), self.shape
-        )
+        return self.k.routine(operands, [((count, *self.shape), self.dtype)], nest, pinned=moves)[0]

@@ -17,6 +17,9 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import (
+    Dimension,
+)
 from pullback.core.dtypes import DType
 
 
@@ -204,13 +207,15 @@ def node(
 
 
 def constant(value: Any, dtype: DType) -> Expr:
-    """Return `value`, rounded or wrapped to `dtype`."""
+    """Return `value`, rounded or wrapped to `dtype`. Only an index can be a constant that is symbolic."""
     if dtype is INDEX:
-        value = int(value)
+        value = value if type(value) is Dimension else int(value)
         return node("constant", INDEX, (), value, value, value)
+    if type(value) is Dimension and dtype not in dtypes.COMPLEX:
+        return node("convert", dtype, (constant(value, INDEX),))
     if dtype in dtypes.COMPLEX:
-        parts, value = dtypes.real_dtype(dtype), complex(value)
-        return node("complex", dtype, (constant(value.real, parts), constant(value.imag, parts)))
+        parts = (value, 0) if type(value) is Dimension else (complex(value).real, complex(value).imag)
+        return node("complex", dtype, tuple([constant(part, dtypes.real_dtype(dtype)) for part in parts]))
     if dtype in dtypes.INTEGER:
         span = 1 << 8 * dtype.itemsize
         least = -span // 2 if dtype in dtypes.SIGNED else 0

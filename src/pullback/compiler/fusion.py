@@ -30,6 +30,7 @@ from pullback.compiler.graph import (
     Write,
     is_view,
 )
+from pullback.core.dimensions import at_most, is_symbolic, typical
 
 # A kernel over this few elements is written out, so that all its indices are constants.
 _LARGEST_UNROLLED = 4
@@ -57,7 +58,7 @@ class Kernel:
         """Return how often `expr` is evaluated, once it has left the loops that it does not depend on."""
         count = steps = 1
         for axis in self.write.axes:
-            steps *= index.extent(axis)
+            steps *= typical(index.extent(axis))
             if axis.variables & expr.variables:
                 count = steps
         return count
@@ -124,7 +125,7 @@ def plain_write(axes: tuple[Expr, ...], target: tuple[Expr, ...], value: Expr) -
 
 def _written_out(write: Write) -> list[Write]:
     extents = list(map(index.extent, write.axes))
-    if not 1 < prod(extents) <= _LARGEST_UNROLLED:
+    if is_symbolic(*extents) or not 1 < prod(extents) <= _LARGEST_UNROLLED:
         return [write]
     writes = []
     for point in product(*map(range, extents)):
@@ -156,7 +157,7 @@ class _Fuser:
         weight, streams = min(formula.weight, 2) if is_view(formula) else formula.weight, set[Tensor]()
         for read in formula.reads:
             source = read.attribute
-            if source.size * _MOST_REPEATS < formula.size:
+            if typical(source.size) * _MOST_REPEATS < typical(formula.size):
                 continue
             cost = self.costs.get(source)
             if (
@@ -265,10 +266,11 @@ class _Fuser:
         if formula in self.stored or any(kernel.block is not formula.block for kernel in kernels):
             return False
         evaluations = sum([kernel.evaluations(read) for read, users in requests.items() for kernel in users])
-        if evaluations <= formula.size * _SLACK:
+        size = typical(formula.size) or 1
+        if evaluations <= size * _SLACK:
             repeated = (len(requests) - 1) * self.costs[formula].weight
-            return repeated <= _MOST_REPEATED_CODE or formula.size <= _LARGEST_UNROLLED
-        cost, repeats = self.costs[formula], evaluations / formula.size
+            return repeated <= _MOST_REPEATED_CODE or size <= _LARGEST_UNROLLED
+        cost, repeats = self.costs[formula], evaluations / size
         return (
             cost.is_cheap and repeats <= _MOST_REPEATS and (repeats - 1) * cost.weight <= _MOST_REPEATED_WORK
         )
@@ -278,7 +280,7 @@ def _outlives_its_source(formula: Formula, kernels: set[Kernel]) -> bool:
     """Tell whether reading a small part of an array late would stop an earlier update in place."""
     for read in formula.reads:
         source = read.attribute
-        if source.overwritten_at is not None and source.size >= 2 * formula.size:
+        if source.overwritten_at is not None and typical(source.size) >= 2 * typical(formula.size):
             if any(kernel.serial > source.overwritten_at > formula.serial for kernel in kernels):
                 return True
     return False
@@ -289,8 +291,8 @@ def _read_from_part(joined: Joined, read: Expr) -> Expr | None:
     position, start = read.args[joined.axis], 0
     for part in joined.parts:
         end = start + part.shape[joined.axis]
-        if position.high < end:
+        if at_most(position.high + 1, end):
             at = (*read.args[: joined.axis], position - start, *read.args[joined.axis + 1 :])
-            return part[at] if position.low >= start else None
+            return part[at] if at_most(start, position.low) else None
         start = end
     return None

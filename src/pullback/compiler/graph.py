@@ -11,6 +11,9 @@ from typing import Any, NamedTuple
 from pullback.compiler import index, scalar
 from pullback.compiler.expression import Expr, constant, node, walk
 from pullback.core import dtypes
+from pullback.core.dimensions import (
+    Symbol,
+)
 from pullback.core.dtypes import DType
 from pullback.core.types import Shape
 
@@ -71,7 +74,8 @@ class Tensor(Node):
 
     @property
     def nbytes(self) -> int:
-        return int(self.size * self.dtype.itemsize)
+        itemsize: int = self.dtype.itemsize
+        return self.size * itemsize
 
     def __getitem__(self, indices: Sequence[Expr | int]) -> Expr:
         """Return an element. An axis of size 1 ignores its index, and a scalar ignores them all."""
@@ -208,11 +212,15 @@ class Choice(Node):
 
 
 class Hosted(NamedTuple):
-    """A Python function of `(inputs, outputs)` that native code calls, with the types of both in one list."""
+    """A Python function of `(inputs, outputs)` that native code calls, with the types of both in one list.
+
+    One that `takes_sizes` also gets the values of the program's symbols.
+    """
 
     function: Callable[..., None]
     types: Sequence[tuple[Shape, DType]]
     input_count: int
+    takes_sizes: bool
 
 
 @dataclass
@@ -224,6 +232,8 @@ class Graph:
     hosted: list[Hosted]
     # The addresses of the library functions that it calls.
     symbols: dict[str, int]
+    # The symbolic sizes, with their bounds. If there are any, the last input holds all sizes that the code needs.
+    unknowns: Sequence[Symbol] = ()
 
 
 # Roughly the machine instructions in an operation, where that is not one.

@@ -1,10 +1,14 @@
-"""Index arithmetic: sums of multiples of atoms, with bounds. Floor division and modulus are atoms."""
+"""Index arithmetic: sums of multiples of atoms, with bounds. Floor division and modulus are atoms.
+
+Factors, offsets, divisors and bounds may be symbolic sizes.
+"""
 
 from collections.abc import Iterable, Sequence
-from math import gcd, prod
+from math import prod
 
 from pullback.compiler.expression import INDEX, Expr, constant, node, per_session, variable
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, common_divisor, divide, is_symbolic, larger, smaller, typical
 from pullback.core.types import Shape
 
 Terms = dict[Expr, int]
@@ -51,26 +55,58 @@ def linear(terms: Iterable[tuple[Expr, int]], offset: int = 0) -> Expr:
     factors = tuple([total[atom] for atom in atoms])
     if factors == (1,) and not offset:
         return atoms[0]
+    return node(
+        "sum", INDEX, tuple(atoms), (factors, offset), *bounds(zip(atoms, factors, strict=True), offset)
+    )
+
+
+def bounds(terms: Iterable[tuple[Expr, int]], offset: int) -> tuple[int, int]:
+    """Return the least and the greatest value of a sum."""
     low = high = offset
-    for atom, factor in zip(atoms, factors, strict=True):
-        low += factor * (atom.low if factor > 0 else atom.high)
-        high += factor * (atom.high if factor > 0 else atom.low)
-    return node("sum", INDEX, tuple(atoms), (factors, offset), low, high)
+    for atom, factor in terms:
+        least, greatest = factor * atom.low, factor * atom.high
+        if not at_most(0, factor):
+            least, greatest = (
+                (greatest, least)
+                if at_most(factor, 0)
+                else (smaller(least, greatest), larger(least, greatest))
+            )
+        low, high = low + least, high + greatest
+    return low, high
+
+
+def quotient_bounds(low: int, high: int, divisor: int) -> tuple[int, int]:
+    """Return bounds on the quotients of the numbers from `low` to `high`."""
+    if not is_symbolic(low, high, divisor):
+        return low // divisor, high // divisor
+    # Unlike the plain quotients, these are simple also where the range may be empty.
+    (first, before), (end, after) = divide(low, divisor), divide(high + 1, divisor)
+    return first if at_most(
+        0, before
+    ) and before != low else low // divisor, end - 1 if after == 0 else high // divisor
+
+
+def is_within(position: Expr, size: int) -> bool:
+    """Tell whether an index is known to lie on an axis of this size."""
+    return at_most(0, position.low) and at_most(position.high + 1, size)
 
 
 def _divide(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
     """Return `quotient` and `rest` such that `expr` is `quotient * divisor + rest`, with little in `rest`."""
     terms, offset = split(expr)
-    quotient = [(atom, factor // divisor) for atom, factor in terms.items() if factor % divisor == 0]
-    rest = [(atom, factor) for atom, factor in terms.items() if factor % divisor]
-    return linear(quotient, offset // divisor), linear(rest, offset % divisor)
+    parts = {atom: divide(factor, divisor) for atom, factor in terms.items()}
+    quotient = [(atom, whole) for atom, (whole, left) in parts.items() if not left]
+    rest = [(atom, terms[atom]) for atom, (_, left) in parts.items() if left]
+    whole, left = divide(offset, divisor)
+    return linear(quotient, whole), linear(rest, left)
 
 
 def _common_factor(expr: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
     """Write `expr` as `coarse * factor + fine`, where `factor` divides `divisor` and bounds `fine`."""
-    for factor in sorted({gcd(factor, divisor) for factor in split(expr)[0].values()} - {1}, reverse=True):
+    factors = dict.fromkeys([common_divisor(factor, divisor) for factor in split(expr)[0].values()])
+    for factor in sorted([factor for factor in factors if factor != 1], key=typical, reverse=True):
         coarse, fine = _divide(expr, factor)
-        if fine.low >= 0 and fine.high < factor:
+        if is_within(fine, factor):
             return factor, coarse, fine
     return None
 
@@ -78,8 +114,10 @@ def _common_factor(expr: Expr, divisor: int) -> tuple[int, Expr, Expr] | None:
 @per_session
 def floordiv(expr: Expr, divisor: int) -> Expr:
     """Return the quotient by a positive integer, rounded down."""
+    if expr.op == "constant":
+        return index(expr.attribute // divisor)
     quotient, rest = _divide(expr, divisor)
-    low, high = rest.low // divisor, rest.high // divisor
+    low, high = (0, 0) if is_within(rest, divisor) else quotient_bounds(rest.low, rest.high, divisor)
     if low == high:
         part = index(low)
     elif rest.op == "floordiv":
@@ -94,9 +132,12 @@ def floordiv(expr: Expr, divisor: int) -> Expr:
 @per_session
 def mod(expr: Expr, divisor: int) -> Expr:
     """Return the remainder by a positive integer, which is never negative."""
+    if expr.op == "constant":
+        return index(expr.attribute % divisor)
     _, rest = _divide(expr, divisor)
-    if rest.low // divisor == rest.high // divisor:
-        return linear([(rest, 1)], -(rest.low // divisor) * divisor)
+    low, high = (0, 0) if is_within(rest, divisor) else quotient_bounds(rest.low, rest.high, divisor)
+    if low == high:
+        return linear([(rest, 1)], -low * divisor)
     if rest.op == "mod" and rest.args[1].attribute % divisor == 0:
         return mod(rest.args[0], divisor)
     if common := _common_factor(rest, divisor):
@@ -114,23 +155,26 @@ def apply(op: str, x: Expr, y: Expr) -> Expr:
         if x.op == "constant" or y.op == "constant":
             return linear([(y, x.attribute) if x.op == "constant" else (x, y.attribute)])
         corners = [a * b for a in (x.low, x.high) for b in (y.low, y.high)]
-        return node(op, INDEX, (x, y), None, min(corners), max(corners))
+        return node(op, INDEX, (x, y), None, smaller(*corners), larger(*corners))
     if op == "add":
         return linear([(x, 1), (y, 1)])
     difference = linear([(x, 1), (y, -1)])
     if op == "sub":
         return difference
+    low, high = difference.low, difference.high
     if op in ("min", "max"):
-        if difference.high <= 0 or difference.low >= 0:
-            return x if (difference.high <= 0) == (op == "min") else y
-        pick = min if op == "min" else max
+        if at_most(high, 0) or at_most(0, low):
+            return x if at_most(high, 0) == (op == "min") else y
+        pick = smaller if op == "min" else larger
+        if x.op == y.op == "constant":
+            return index(pick(x.attribute, y.attribute))
         return node(op, INDEX, (x, y), None, pick(x.low, y.low), pick(x.high, y.high))
     if op in ("lt", "le"):
         limit = 0 if op == "le" else -1
-        if difference.high <= limit or difference.low > limit:
-            return constant(difference.high <= limit, dtypes.BOOL)
-    elif difference.low > 0 or difference.high < 0 or difference.op == "constant":
-        return constant((difference.low == 0) == (op == "eq"), dtypes.BOOL)
+        if at_most(high, limit) or at_most(limit + 1, low):
+            return constant(at_most(high, limit), dtypes.BOOL)
+    elif (is_zero := low == high == 0) or at_most(1, low) or at_most(high, -1):
+        return constant(is_zero == (op == "eq"), dtypes.BOOL)
     return node(op, dtypes.BOOL, (x, y))
 
 

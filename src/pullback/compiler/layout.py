@@ -10,6 +10,7 @@ from pullback.compiler import index
 from pullback.compiler.expression import Expr, walk
 from pullback.compiler.fusion import all_nodes
 from pullback.compiler.graph import Choice, Formula, Graph, Joined, Repeat, Routine, Tensor, Update
+from pullback.core.dimensions import typical
 from pullback.core.types import Shape
 
 # The last axes move in front of a long one if each, and all together, are no longer than this.
@@ -20,6 +21,7 @@ _SHORTEST_LONG = 24
 
 def _order(shape: Shape) -> tuple[int, ...] | None:
     """Return the axes in their better order, or None if row-major order is as good."""
+    shape = tuple(map(typical, shape))
     long = max((axis for axis, size in enumerate(shape) if size > _LONGEST_MOVED), default=None)
     if long is None or shape[long] < _SHORTEST_LONG or not 1 < prod(shape[long + 1 :]) <= _MOST_MOVED:
         return None

@@ -1,11 +1,18 @@
 """Places each temporary tensor. Those whose lifetimes do not overlap share bytes."""
 
 import bisect
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from pullback.compiler.graph import Tensor
 from pullback.compiler.statements import Program, Statement, Swap, Switch, is_nest
+from pullback.core.dimensions import (
+    Symbol,
+    dimension,
+    is_symbolic,
+)
+
+Key = TypeVar("Key")
 
 ALIGNMENT = 64
 _HALF_PAGE = 2048
@@ -15,14 +22,29 @@ _LARGEST_ON_STACK = 256
 _MOST_ON_STACK = 128 << 10
 
 
-class Plan(NamedTuple):
-    """Offsets in the program's arena and in each thread's scratch area, and the tensors on the stack."""
+class Demand(NamedTuple):
+    """The first and the last step at which a tensor holds a value, and its bytes."""
 
-    arena: dict[Tensor, int]
-    scratch: dict[Tensor, int]
+    first: int
+    last: int
+    size: int
+
+
+class Area(NamedTuple):
+    """The tensors that share one block of memory."""
+
+    offsets: dict[Tensor, int]
+    size: int
+    # If any size is symbolic, each offset is a symbol too, which `place` works out from these for each call.
+    demands: dict[str, Demand]
+
+
+class Plan(NamedTuple):
+    """The program's arena, each thread's scratch area, and the tensors on the stack."""
+
+    arena: Area
+    scratch: Area
     stack: set[Tensor]
-    arena_bytes: int
-    scratch_bytes: int
 
 
 def aligned(size: int) -> int:
@@ -38,21 +60,23 @@ def plan_memory(program: Program) -> Plan:
     sizes = {tensor: tensor.nbytes * program.private.get(tensor, 1) for tensor in lifetimes}
     stack, used = set(), 0
     for tensor, size in sizes.items():
-        if size <= _LARGEST_ON_STACK and used < _MOST_ON_STACK:
+        if not is_symbolic(size) and size <= _LARGEST_ON_STACK and used < _MOST_ON_STACK:
             stack.add(tensor)
             used += size
-    (arena, arena_bytes), (scratch, scratch_bytes) = (
-        _pack(
-            {
-                x: span
-                for x, span in lifetimes.items()
-                if x not in stack and (x in program.private) == private
-            },
-            sizes,
-        )
-        for private in (False, True)
-    )
-    return Plan(arena, scratch, stack, arena_bytes, scratch_bytes)
+    demands: list[dict[Tensor, Demand]] = [{}, {}]
+    for tensor, (first, last) in lifetimes.items():
+        if tensor not in stack:
+            demands[tensor in program.private][tensor] = Demand(first, last, sizes[tensor])
+    return Plan(_area("arena", demands[0]), _area("scratch", demands[1]), stack)
+
+
+def _area(name: str, demands: dict[Tensor, Demand]) -> Area:
+    if not is_symbolic(*[demand.size for demand in demands.values()]):
+        return Area(*place(demands), {})
+    # No symbol of a user's has a dot in its name.
+    names = {tensor: f"{name}.{number}" for number, tensor in enumerate(demands)}
+    offsets = {tensor: dimension(Symbol(names[tensor], (0,), ())) for tensor in demands}
+    return Area(offsets, 0, {names[tensor]: demand for tensor, demand in demands.items()})
 
 
 def _lifetimes(body: Sequence[Statement]) -> dict[Tensor, list[int]]:
@@ -87,15 +111,15 @@ def _lifetimes(body: Sequence[Statement]) -> dict[Tensor, list[int]]:
     return spans
 
 
-def _pack(lifetimes: dict[Tensor, list[int]], sizes: dict[Tensor, int]) -> tuple[dict[Tensor, int], int]:
-    """Give each tensor, in order of birth, the smallest gap that holds it."""
-    events = [(span[end], end, number) for number, span in enumerate(lifetimes.values()) for end in (0, 1)]
-    tensors, offsets = list(lifetimes), dict[Tensor, int]()
+def place(demands: Mapping[Key, Demand]) -> tuple[dict[Key, int], int]:
+    """Give each tensor, in order of birth, the smallest gap that holds it. Return the offsets and the top."""
+    events = [(demand[end], end, number) for number, demand in enumerate(demands.values()) for end in (0, 1)]
+    tensors, offsets = list(demands), dict[Key, int]()
     gaps: list[tuple[int, int]] = []
     top = 0
     for _, is_death, number in sorted(events):
         tensor = tensors[number]
-        size = aligned(sizes[tensor])
+        size = aligned(demands[tensor].size)
         # Arrays that lie whole pages apart would compete for the same few places in the first-level cache.
         size += 3 * ALIGNMENT * (size % _HALF_PAGE == 0)
         if is_death:

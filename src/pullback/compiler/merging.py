@@ -16,6 +16,7 @@ from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
 from pullback.compiler.ownership import rows_by_storage
 from pullback.compiler.statements import Fence, HostCall, Loop, Moves, Statement, Store, descendants, is_nest
+from pullback.core.dimensions import at_most
 
 # Estimated instructions in one merged loop; LLVM's time grows faster than the size of a function.
 _LONGEST_MERGED = 1500
@@ -88,7 +89,7 @@ def _classify(items: Sequence[_Item], in_nest: bool) -> None:
     for _, loop in loops:
         work[loop.variable] += loop.work
     for item, loop in loops:
-        shared = loop.grain > 0 and not in_nest and work[loop.variable] >= _WORTH_THREADS
+        shared = loop.grain > 0 and not in_nest and not at_most(work[loop.variable] + 1, _WORTH_THREADS)
         item.kind = (loop.variable, loop.vectorisable or loop.grain > 0, shared)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 from pullback.compiler import index, scalar
 from pullback.compiler.expression import Expr, walk
@@ -9,6 +10,7 @@ from pullback.compiler.fusion import Fusion, Kernel, plain_write
 from pullback.compiler.graph import Body, Choice, Graph, Node, Repeat, Routine, Running, Tensor, Update, Write
 from pullback.compiler.layout import Layouts
 from pullback.compiler.statements import Copy, Loop, Moves, Program, Statement, Store, Switch, While
+from pullback.core.dimensions import is_symbolic, typical
 
 
 def build_program(graph: Graph, fusion: Fusion) -> Program:
@@ -16,6 +18,11 @@ def build_program(graph: Graph, fusion: Fusion) -> Program:
     layouts = Layouts(graph)
     outputs = [layouts.keep_row_major(result.like(graph.body.block)) for result in graph.body.results]
     return Program(graph.inputs, outputs, _Nests(fusion, layouts).body(graph.body, outputs))
+
+
+class _Span(NamedTuple):
+    start: int
+    length: int
 
 
 class _Nests:
@@ -139,7 +146,7 @@ class _Nests:
         return [*before, first, *writes]
 
     def beside(
-        self, update: Update, base: Tensor, write: Write, store: Store, box: Sequence[range]
+        self, update: Update, base: Tensor, write: Write, store: Store, box: Sequence[_Span]
     ) -> list[Statement]:
         """Return an update of most of an array (a stencil's) as new values in a box, old ones around it."""
         value = (
@@ -149,9 +156,12 @@ class _Nests:
         )
         statements = [_nest(write, Store(update, store.offset, value, store.guard))]
         for axis, size in enumerate(update.shape):
-            for edge in filter(None, (range(box[axis].start), range(box[axis].stop, size))):
-                slab = [*box[:axis], edge, *map(range, update.shape[axis + 1 :])]
-                axes = index.axes_of(tuple(map(len, slab)))
+            end = box[axis].start + box[axis].length
+            for edge in (_Span(0, box[axis].start), _Span(end, size - end)):
+                if not edge.length:
+                    continue
+                slab = [*box[:axis], edge, *[_Span(0, length) for length in update.shape[axis + 1 :]]]
+                axes = index.axes_of(tuple([span.length for span in slab]))
                 offset = self.offset(update, [at + span.start for at, span in zip(axes, slab, strict=True)])
                 old = base.load(offset)
                 statements.append(
@@ -160,17 +170,21 @@ class _Nests:
         return statements
 
 
-def _large_box(write: Write, tensor: Tensor) -> list[range] | None:
+def _large_box(write: Write, tensor: Tensor) -> list[_Span] | None:
     """Return the box that a write fills, if it has a fixed place and holds over half of the tensor."""
-    box = [range(position.low, position.high + 1) for position in write.target]
+    box = [_Span(position.low, position.high + 1 - position.low) for position in write.target]
     moving = [
         atom for position in write.target for atom, factor in index.split(position)[0].items() if factor == 1
     ]
-    count = prod(map(len, box))
+    count = prod(span.length for span in box)
     is_filled = moving == [axis for axis in write.axes if axis.op == "variable"] and count == prod(
         map(index.extent, moving)
     )
-    return box if is_filled and write.guard is scalar.all_of() and 2 * count > tensor.size else None
+    return (
+        box
+        if is_filled and write.guard is scalar.all_of() and 2 * typical(count) > typical(tensor.size)
+        else None
+    )
 
 
 def _covers(write: Write, tensor: Tensor) -> bool:
@@ -194,7 +208,11 @@ def _independence(write: Write, axis: Expr) -> tuple[int, bool]:
         if position.variables & own == axis.variables:
             if index.stride(position, axis):
                 return 1, True
-            if position.op == "floordiv" and position.args[0] is axis:
+            if (
+                position.op == "floordiv"
+                and position.args[0] is axis
+                and not is_symbolic(position.args[1].attribute)
+            ):
                 return position.args[1].attribute, False
     return 0, False
 

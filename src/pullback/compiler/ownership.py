@@ -7,6 +7,7 @@ from pullback.compiler import index
 from pullback.compiler.expression import Expr, per_session
 from pullback.compiler.graph import Tensor
 from pullback.compiler.statements import Access
+from pullback.core.dimensions import at_most, divide
 
 
 class Rows(NamedTuple):
@@ -26,21 +27,23 @@ def rows_of(offset: Expr | None, loop: Expr, enclosing: int) -> tuple[Rows, Expr
     if not stride:
         return None
     assert offset is not None
-    (terms, low), width = index.split(offset), abs(stride)
-    high, span, outer, planes = low, width * index.extent(loop), [], []
+    (terms, shift), width = index.split(offset), abs(stride)
+    span, outer, planes, inner = width * index.extent(loop), [], [], []
     for atom, factor in terms.items():
         if not atom.variables & ~enclosing:
             outer.append((atom, factor))
         elif atom is loop:
             continue
-        elif factor % span == 0:
-            planes.append((atom, factor // span))
+        elif (parts := divide(factor, span))[1] == 0:
+            planes.append((atom, parts[0]))
         else:
-            low += factor * (atom.low if factor > 0 else atom.high)
-            high += factor * (atom.high if factor > 0 else atom.low)
-    if low // width != high // width:
+            inner.append((atom, factor))
+    low, high = index.bounds(inner, shift)
+    is_in_first = at_most(0, low) and at_most(high + 1, width)
+    first, last = (0, 0) if is_in_first else index.quotient_bounds(low, high, width)
+    if first != last:
         return None
-    plane, start = divmod(low // width * width, span)
+    plane, start = divide(first * width, span)
     return Rows(stride, index.linear(outer, start)), index.linear(planes, plane)
 
 

@@ -77,6 +77,8 @@ def stages_to_show() -> set[str]:
 def graph_text(graph: Graph) -> str:
     """Return a graph as text that holds all that its machine code depends on."""
     printer = _Printer(lambda tensor: tensor)
+    for symbol in graph.unknowns:
+        printer.line(f"size {symbol.name} at least {list(symbol.lower)} at most {list(symbol.upper)}")
     printer.line(f"inputs {printer.tensors(graph.inputs)}")
     printer.body("program", graph.body)
     return "\n".join(printer.lines)
@@ -129,7 +131,8 @@ class _Printer:
         elif op == "sum":
             factors, offset = expr.attribute
             terms = [
-                f"{factor}*" * (factor != 1) + self.expr(atom) for atom, factor in zip(expr.args, factors)
+                f"{_factor_text(factor)}*" * (factor != 1) + self.expr(atom)
+                for atom, factor in zip(expr.args, factors)
             ]
             text = f"({' + '.join(terms + [str(offset)] * bool(offset))})"
         elif op in ("read", "load"):
@@ -223,6 +226,7 @@ class _Printer:
                 for sizes in ((statement.out_row_stride, statement.left_row_stride), *statement.levels)
             )
             head = f"tile {statement.rows}x{statement.columns} of {tensors}"
+            head += f" of which {self.exprs(statement.real)}" if statement.real else ""
             self.line(f"{head} at {self.exprs(statement.offsets)} rows {rows} sum {'; '.join(levels)}")
         elif isinstance(statement, Transposition):
             tensors = self.tensors([statement.target, statement.source])
@@ -240,6 +244,10 @@ class _Printer:
             assert isinstance(statement, HostCall)
             outputs, inputs = self.tensors(statement.outputs), self.tensors(statement.inputs)
             self.line(f"{outputs} = host {statement.number}({inputs})")
+
+
+def _factor_text(factor: int) -> str:
+    return f"({factor})" if " " in str(factor) else str(factor)
 
 
 def _constant_text(expr: Expr) -> str:

@@ -10,6 +10,7 @@ from pullback.compiler.builder import Builder, Indices
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic, larger, smaller, typical
 from pullback.core.types import Shape
 
 Element = Callable[[Indices], Expr]
@@ -26,9 +27,15 @@ _WIDEST_IN_REGISTERS = 64
 # that is enough to keep threads busy.
 _MOST_ROWS = 512
 _CHUNKS = 16
+WIDER = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
+# A sum of symbolic length is planned as a long one, but with chunks that threads can share in a short one.
+_ASSUMED_LENGTH = 1 << 20
+_ROWS_IF_SYMBOLIC = 64
 
 
-def reduce_elements(k: Builder, op: str, domain: Shape, axes: Sequence[int], element: Element) -> Tensor:
+def reduce_elements(
+    k: Builder, op: str, domain: Shape, axes: Sequence[int], element: Element, may_split: bool = True
+) -> Tensor:
     """Return `element` combined by `op` over `axes` of `domain`, whose order should be that of memory."""
     shape = tuple(size for axis, size in enumerate(domain) if axis not in axes)
     sample = element(index.axes_of(domain))
@@ -37,7 +44,7 @@ def reduce_elements(k: Builder, op: str, domain: Shape, axes: Sequence[int], ele
         return k.compute(shape, lambda at: scalar.convert(wide[at], sample.dtype))
     start = scalar.identity(op, sample.dtype)
     terms = prod(domain[axis] for axis in axes)
-    if terms <= LONGEST_UNROLLED:
+    if not is_symbolic(terms) and terms <= LONGEST_UNROLLED:
         return k.compute(shape, partial(_written_out, op, domain, sorted(axes), element, start))
     long_axes = [axis for axis, size in enumerate(domain) if size != 1]
 
@@ -46,9 +53,9 @@ def reduce_elements(k: Builder, op: str, domain: Shape, axes: Sequence[int], ele
         return element(tuple(by_axis.get(axis, index.index(0)) for axis in range(len(domain))))
 
     reduced = [axis in axes for axis in long_axes]
-    return k.reshape(
-        _Plan(k, op, start).reduce(tuple(domain[axis] for axis in long_axes), reduced, squeezed), shape
-    )
+    plan = _Plan(k, op, start)
+    method = plan.reduce if may_split else plan.in_one_pass
+    return k.reshape(method(tuple(domain[axis] for axis in long_axes), reduced, squeezed), shape)
 
 
 def reduce_tensor(k: Builder, op: str, x: Tensor, axes: Sequence[int]) -> Tensor:
@@ -73,23 +80,32 @@ class _Plan:
         self.k, self.op, self.start = k, op, start
 
     def reduce(self, domain: Shape, reduced: list[bool], element: Element) -> Tensor:
-        kept = [axis for axis, gone in enumerate(reduced) if not gone]
+        sizes = [
+            typical(size, _ASSUMED_LENGTH) if gone else typical(size) for size, gone in zip(domain, reduced)
+        ]
         last_reduced = max(axis for axis, gone in enumerate(reduced) if gone)
-        row = prod(domain[last_reduced + 1 :])
-        if reduced[-1] and domain[-1] > (16 if kept else 4) * _BLOCK:
+        row = prod(sizes[last_reduced + 1 :])
+        if reduced[-1] and sizes[-1] > (4 if all(reduced) else 16) * _BLOCK:
             return self._in_blocks(domain, reduced, element, len(domain) - 1, _BLOCK)
-        if reduced[0] and prod(domain) >= _SMALLEST_SPLIT:
-            if not kept and prod(domain[1:]) >= _WIDEST_IN_REGISTERS:
+        if reduced[0] and prod(sizes) >= _SMALLEST_SPLIT:
+            if all(reduced) and prod(sizes[1:]) >= _WIDEST_IN_REGISTERS:
                 return reduce_tensor(
                     self.k, self.op, self.reduce(domain, [False, *reduced[1:]], element), [0]
                 )
-            rows = min(_MOST_ROWS, -(-domain[0] // _CHUNKS))
+            rows = min(_MOST_ROWS, -(-sizes[0] // _CHUNKS))
             if row > _WIDEST_IN_REGISTERS and rows >= 8:
-                return self._in_chunks(domain, reduced, element, rows)
+                return self._in_chunks(
+                    domain, reduced, element, _ROWS_IF_SYMBOLIC if is_symbolic(domain[0]) else rows
+                )
             if row <= _WIDEST_IN_REGISTERS:
                 return self._in_blocks(domain, reduced, element, 0, rows)
-        if not reduced[-1] and domain[last_reduced] > 4 * _MOST_ROWS:
+        if not reduced[-1] and sizes[last_reduced] > 4 * _MOST_ROWS:
             return self._in_blocks(domain, reduced, element, last_reduced, _MOST_ROWS)
+        return self.in_one_pass(domain, reduced, element)
+
+    def in_one_pass(self, domain: Shape, reduced: list[bool], element: Element) -> Tensor:
+        kept = [axis for axis, gone in enumerate(reduced) if not gone]
+        row = typical(prod(domain[max(axis for axis, gone in enumerate(reduced) if gone) + 1 :]))
         order = list(range(len(domain)))
         if 1 < row <= _WIDEST_IN_REGISTERS or (reduced[0] and kept):
             # Results outermost, except that a long last axis stays innermost to stream through memory.
@@ -108,18 +124,36 @@ class _Plan:
     ) -> Tensor:
         """Cut `axis` into blocks, reduce within each, and then over them."""
         length = domain[axis]
-        size = next((fit for fit in range(size, size // 2, -1) if length % fit == 0), size)
+        if is_symbolic(length):
+            size = smaller(length, size, -(-length // larger(-(-length // size), 1)))
+            count = -(-length // larger(size, 1))
+        else:
+            size = next((fit for fit in range(size, size // 2, -1) if length % fit == 0), size)
+            count = -(-length // size)
 
         def blocked(at: Indices) -> Expr:
-            position = at[axis] * size + at[axis + 1]
-            return scalar.select(
-                position < length, element((*at[:axis], position, *at[axis + 2 :])), self.start
-            )
+            first, step = at[axis] * size, at[axis + 1]
+            is_new = first + step < length
+            if is_symbolic(length):  # The last block moves back, which shows that its loads are in bounds.
+                moved = scalar.clamp(first, 0, length - size)
+                first, is_new = moved, step >= scalar.clamp(first - moved, 0, size)
+            return scalar.select(is_new, element((*at[:axis], first + step, *at[axis + 2 :])), self.start)
 
-        split = (*domain[:axis], -(-length // size), size, *domain[axis + 1 :])
+        split = (*domain[:axis], count, size, *domain[axis + 1 :])
         within = [at + (at >= axis) for at, gone in enumerate(reduced) if gone]
-        partial_results = reduce_elements(self.k, self.op, split, within, blocked)
-        return reduce_tensor(self.k, self.op, partial_results, [reduced[:axis].count(False)])
+        return self._total(
+            reduce_elements(self.k, self.op, split, within, blocked), reduced[:axis].count(False)
+        )
+
+    def _total(self, parts: Tensor, axis: int) -> Tensor:
+        """Combine partial results. If there may be any number, double precision stands in for more levels."""
+        if not is_symbolic(parts.shape[axis]):
+            return reduce_tensor(self.k, self.op, parts, [axis])
+        dtype = WIDER.get(parts.dtype, parts.dtype) if self.op == "add" else parts.dtype
+        total = reduce_elements(
+            self.k, self.op, parts.shape, [axis], lambda at: scalar.convert(parts[at], dtype), may_split=False
+        )
+        return self.k.compute(total.shape, lambda at: scalar.convert(total[at], parts.dtype))
 
     def _in_chunks(self, domain: Shape, reduced: list[bool], element: Element, rows: int) -> Tensor:
         """Like `_in_blocks` on the first axis, but keep that axis whole, to merge with other row loops."""
@@ -131,4 +165,4 @@ class _Plan:
             lambda at: ([at[0] // rows, *(at[axis] for axis in kept)], element(at), None),
             self.op,
         )
-        return reduce_tensor(self.k, self.op, partial_results, [0])
+        return self._total(partial_results, 0)

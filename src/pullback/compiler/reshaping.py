@@ -8,6 +8,7 @@ from math import prod
 from pullback.compiler import index, scalar
 from pullback.compiler.expression import INDEX, Expr, variable
 from pullback.compiler.statements import Loop, Statement, Store, descendants, is_nest
+from pullback.core.dimensions import divide, is_symbolic, typical
 
 # A loop is cut where a test on its variable changes only into pieces that fill a few vectors.
 _SHORTEST_PIECE = 16
@@ -51,6 +52,8 @@ def _cut(loop: Loop) -> list[Loop]:
             terms, shift = index.split(part.args[0] - part.args[1] + (part.op == "lt"))
             if terms in ({old: 1}, {old: -1}):
                 edges.add(1 - shift if terms[old] > 0 else shift)
+    if is_symbolic(*edges):
+        return [loop]
     spans = list(pairwise(sorted(edges)))
     if len(spans) == 1 or loop.grain != 1 or any(end - start < _SHORTEST_PIECE for start, end in spans):
         return [loop]
@@ -77,7 +80,8 @@ def _split(loop: Loop) -> Loop:
         for part in _parts(loop)
         if part.op in ("floordiv", "mod") and index.stride(part.args[0], old) in (1, -1)
     }
-    size = max((size for size in divisors if size < loop.steps and loop.steps % size == 0), default=0)
+    fitting = [size for size in divisors if size != loop.steps and divide(loop.steps, size)[1] == 0]
+    size = max(sorted(fitting, key=str), key=typical, default=0)
     if not size or loop.grain > 1:
         return loop
     outer, inner = variable(f"{old.attribute}a", loop.steps // size), variable(f"{old.attribute}b", size)

@@ -4,7 +4,9 @@ from pullback.compiler import scalar
 from pullback.compiler.builder import Builder, Indices
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
+from pullback.compiler.reduction import WIDER
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic
 
 # A longer floating-point run is cut into blocks of this length, which bounds the growth of rounding errors.
 _BLOCK = 1024
@@ -12,11 +14,14 @@ _BLOCK = 1024
 
 def accumulate(k: Builder, op: str, x: Tensor, axis: int) -> Tensor:
     """Return the running combination of `x` by `op` along `axis`."""
-    if x.dtype in dtypes.HALF:
-        wide = accumulate(k, op, k.compute(x.shape, lambda at: scalar.convert(x[at], dtypes.FLOAT32)), axis)
-        return k.compute(x.shape, lambda at: scalar.convert(wide[at], x.dtype))
     length = x.shape[axis]
-    if length <= 4 * _BLOCK or x.dtype not in dtypes.INEXACT:
+    # A sum of symbolic length stays accurate in double precision, where blocks would need divisions.
+    is_widened = is_symbolic(length) and op == "add" and x.dtype in WIDER
+    if x.dtype in dtypes.HALF or is_widened:
+        dtype = WIDER.get(x.dtype, dtypes.FLOAT32)
+        wide = accumulate(k, op, k.compute(x.shape, lambda at: scalar.convert(x[at], dtype)), axis)
+        return k.compute(x.shape, lambda at: scalar.convert(wide[at], x.dtype))
+    if is_symbolic(length) or length <= 4 * _BLOCK or x.dtype not in dtypes.INEXACT:
         return k.accumulate(op, x, axis)
     before, after, count = x.shape[:axis], x.shape[axis + 1 :], -(-length // _BLOCK)
     blocks = k.compute(

@@ -15,6 +15,7 @@ import numpy as np
 from pullback.compiler import index
 from pullback.compiler.expression import INDEX, Expr, Operand, constant, node
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, larger, smaller
 from pullback.core.dtypes import BOOL, FLOAT32, DType
 
 COMPARISONS = frozenset({"eq", "ne", "lt", "le"})
@@ -103,7 +104,9 @@ def _as_index(x: Expr) -> Expr | None:
 
 def _fits(position: Expr, dtype: DType) -> bool:
     least, greatest = dtypes.extremes(dtype)
-    return bool(max(least, -(2**62)) <= position.low and position.high <= min(greatest, 2**62))
+    return at_most(max(int(least), -(2**62)), position.low) and at_most(
+        position.high, min(int(greatest), 2**62)
+    )
 
 
 def _on_indices(op: str, x: Expr, y: Expr) -> Expr | None:
@@ -124,7 +127,7 @@ def select(condition: Expr, if_true: Operand, if_false: Operand) -> Expr:
         return x if x is y or condition.attribute else y
     if x.dtype in dtypes.COMPLEX:
         return make_complex(select(condition, real(x), real(y)), select(condition, imag(x), imag(y)))
-    return node("select", x.dtype, (condition, x, y), None, min(x.low, y.low), max(x.high, y.high))
+    return node("select", x.dtype, (condition, x, y), None, smaller(x.low, y.low), larger(x.high, y.high))
 
 
 def convert(x: Expr, dtype: DType) -> Expr:

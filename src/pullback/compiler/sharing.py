@@ -17,6 +17,7 @@ from pullback.compiler.statements import (
     descendants,
     is_nest,
 )
+from pullback.core.dimensions import typical
 
 _SMALLEST_SWAPPED = 2048
 
@@ -119,7 +120,9 @@ def compute_results_in_place(statements: Sequence[Statement], in_loop: bool = Fa
     pending = [(target, source) for target, source in moves.pairs if target.storage is not source.storage]
     readers = Counter(source.storage for _, source in pending)
     # A large result that only one carry takes trades places with it.
-    own = {x for x in written - targets if in_loop and readers[x] == 1 and x.nbytes >= _SMALLEST_SWAPPED}
+    own = {
+        x for x in written - targets if in_loop and readers[x] == 1 and typical(x.nbytes) >= _SMALLEST_SWAPPED
+    }
     copies = _in_safe_order([pair for pair in pending if pair[1].storage not in own])
     return [*body, *copies, *[Swap(*pair) for pair in pending if pair[1].storage in own]]
 

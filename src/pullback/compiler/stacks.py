@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
+from math import prod
 
 from pullback.compiler import index
 from pullback.compiler.builder import Builder
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
+from pullback.core.dimensions import at_most
 from pullback.core.dtypes import DType
 from pullback.core.types import Shape, ShapedArray
 
@@ -23,7 +25,7 @@ class Stacks:
 
     def __init__(self, k: Builder, avals: Sequence[ShapedArray]) -> None:
         self.k, self.avals = k, avals
-        is_small = [0 < aval.size <= _LARGEST_PACKED * aval.shape[0] for aval in avals]
+        is_small = [aval.size and at_most(prod(aval.shape[1:]), _LARGEST_PACKED) for aval in avals]
         counts = Counter(aval.dtype for aval in compress(avals, is_small))
         self.types: list[ShapedArray] = []
         # For each result, its array and, if that is shared, its first column there.
@@ -39,7 +41,7 @@ class Stacks:
                 self.types.append(aval.update((aval.shape[0], 0)))
             length, columns = self.types[number].shape
             self.places.append((number, columns))
-            self.types[number] = aval.update((length, columns + aval.size // length))
+            self.types[number] = aval.update((length, columns + prod(aval.shape[1:])))
 
     def written(self, stacks: list[Tensor], position: Expr, rows: Sequence[Tensor]) -> list[Tensor]:
         """Return the arrays with one step's rows in them."""

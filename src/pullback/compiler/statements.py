@@ -11,6 +11,7 @@ from typing import NamedTuple
 from pullback.compiler import index
 from pullback.compiler.expression import Expr, walk
 from pullback.compiler.graph import Tensor, weight
+from pullback.core.dimensions import typical
 
 Rewrite = Callable[[Expr], Expr]
 # The number of steps assumed of a loop whose length is not known.
@@ -47,7 +48,7 @@ class Statement:
 
     @cached_property
     def work(self) -> int:
-        """An estimate of the scalar instructions that running the statement takes."""
+        """An estimate of the scalar instructions that running the statement takes, perhaps symbolic."""
         return sum([child.work for child in self.children])
 
     @cached_property
@@ -149,6 +150,8 @@ class Loop(Statement):
     threaded: bool = False
     # The number of steps, where it is known only at run time and may be less than the variable's extent.
     limit: Expr | None = None
+    # Whether threads are worth waking, where that depends on symbolic sizes.
+    shared_if: Expr | None = None
 
     @property
     def children(self) -> Sequence[Statement]:
@@ -236,6 +239,8 @@ class Tile(Statement):
     out_row_stride: Expr | int
     left_row_stride: Expr | int
     levels: tuple[Level, ...]
+    # The rows and the columns that exist, where sizes are symbolic and so the block may not be whole.
+    real: tuple[Expr, Expr] | None = None
 
     def own_accesses(self) -> Iterable[Access]:
         return Access(self.left, None, False), Access(self.right, None, False), Access(self.out, None, True)
@@ -247,7 +252,8 @@ class Tile(Statement):
     def rewritten(self, rewrite: Rewrite) -> Tile:
         out, left, right = map(rewrite, self.offsets)
         levels = tuple(level._replace(steps=rewrite(level.steps)) for level in self.levels)
-        return replace(self, offsets=(out, left, right), levels=levels)
+        real = self.real and (rewrite(self.real[0]), rewrite(self.real[1]))
+        return replace(self, offsets=(out, left, right), levels=levels, real=real)
 
 
 @dataclass(eq=False)
@@ -259,6 +265,8 @@ class Transposition(Statement):
     offsets: tuple[Expr, Expr]
     size: int
     row_strides: tuple[int, int]
+    # The source's rows and columns that exist, where sizes are symbolic and so the block may not be whole.
+    real: tuple[Expr, Expr] | None = None
 
     def own_accesses(self) -> Iterable[Access]:
         return Access(self.source, None, False), Access(self.target, None, True)
@@ -304,7 +312,7 @@ class LibraryCall(Statement):
 
     @cached_property
     def work(self) -> int:
-        return sum(int(tensor.size**1.5) for tensor in self.arguments)
+        return sum(int(typical(tensor.size) ** 1.5) for tensor in self.arguments)
 
 
 @dataclass

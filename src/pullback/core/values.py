@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pullback.core import dtypes
 from pullback.core.devices import CPU, Device
+from pullback.core.dimensions import Dimension, is_symbolic
 from pullback.core.dtypes import DType
 from pullback.core.shardings import ON_CPU, Shard, Sharding
 from pullback.core.types import Shape, ShapedArray, ShapeDtypeStruct, array_type
@@ -50,7 +51,7 @@ class Value:
         )
 
     def __len__(self) -> int:
-        return len(self.aval)
+        return operator.index(self.aval.__len__())
 
     def concrete(self, use: str) -> NDArray[Any]:
         """Return the contents, which Python needs for `use`: "bool", "index", "array" or a description."""
@@ -214,7 +215,7 @@ def typeof(x: Any) -> ShapedArray:
     """Return the type of an array, a scalar or a `ShapeDtypeStruct`."""
     if isinstance(x, Value):
         return x.aval
-    if (dtype := dtypes.PYTHON_SCALARS.get(type(x))) is not None:
+    if (dtype := dtypes.PYTHON_SCALARS.get(int if type(x) is Dimension else type(x))) is not None:
         return array_type((), dtypes.narrow(dtype), True)
     if isinstance(x, ShapeDtypeStruct):
         return ShapedArray(x.shape, dtypes.narrow(x.dtype), x.weak_type)
@@ -264,4 +265,6 @@ def zeros(aval: ShapedArray) -> Array:
 
 def to_user(x: Any) -> Any:
     """Return a result as users get it: values of dtype `float0` are NumPy arrays."""
-    return np.zeros(x.shape, dtypes.float0) if x.aval.dtype is dtypes.float0 else x
+    return (
+        np.zeros(x.shape, dtypes.float0) if x.aval.dtype is dtypes.float0 and not is_symbolic(*x.shape) else x
+    )

@@ -7,7 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pullback.core import dtypes
-from pullback.core.dimensions import Dimension
+from pullback.core.dimensions import (
+    Dimension,
+    larger,
+    smaller,
+)
 from pullback.core.errors import NonConcreteBooleanIndexError
 from pullback.core.tracing import is_concrete, known_value
 from pullback.core.types import Shape
@@ -209,12 +213,17 @@ def _as_span(item: slice, size: int) -> Span:
 
 
 def _symbolic_span(item: slice, size: int) -> Span:
-    if item == slice(None, None, -1):
-        return Span(size - 1, size, -1)
-    if item.step not in (None, 1):
-        raise NotImplementedError(f"Cannot take {item} of an axis of symbolic size {size}. Use a step of 1.")
-    start, stop = (
-        default if end is None else max(end + size, 0) if end < 0 else end if end <= size else size
-        for end, default in ((item.start, 0), (item.stop, size))
+    start, stop, step = (
+        x if x is None or type(x) is Dimension else operator.index(x)
+        for x in (item.start, item.stop, item.step)
     )
-    return Span(start, max(stop - start, 0))
+    if step == 0:
+        raise ValueError("slice step cannot be zero")
+    step = 1 if step is None else step
+    if step < 0:  # The same positions, counted from the other end.
+        ends = (None if end is None else -1 - end for end in (start, stop))
+        first, length, _ = _symbolic_span(slice(*ends, -step), size)
+        return Span(size - 1 - first, length, step)
+    first = 0 if start is None else larger(start + size, 0) if start < 0 else start
+    last = size if stop is None else stop + size if stop < 0 else smaller(stop, size)
+    return Span(smaller(first, size), -(-larger(last - first, 0) // step), step)

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from pullback.core.values import Value, is_array_like
+from pullback.core.dimensions import Dimension
+from pullback.core.values import Value, is_array_like, typeof
 from pullback.numpy import arithmetic, bitwise, comparisons, products
 from pullback.numpy.lifting import shortcuts
+from pullback.primitives.structure import full
 
 _Operator = Callable[[Any, Any], Any]
 _PLAIN = frozenset({int, float, np.ndarray})
@@ -67,7 +69,7 @@ def _reflected(forward: _Operator) -> _Operator:
 
 
 def install_operators() -> None:
-    """Set the special methods of `Value`."""
+    """Set the special methods of `Value`, and the one by which a symbolic size becomes an array."""
     for stem, function in (_REFLECTED | _OTHERS).items():
         forward = _operator(function)
         setattr(Value, f"__{stem}__", forward)
@@ -75,3 +77,4 @@ def install_operators() -> None:
             setattr(Value, f"__r{stem}__", _reflected(forward))
     for stem, unary in _UNARY.items():
         setattr(Value, f"__{stem}__", unary)
+    Dimension.__jax_array__ = lambda size: full(typeof(size), size)

@@ -16,6 +16,7 @@ from pullback.compiler.expression import INDEX, Expr
 from pullback.compiler.graph import Formula, Joined, Tensor
 from pullback.compiler.index import index
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic
 from pullback.core.dtypes import INT32, INT64, DType
 from pullback.core.types import Shape, ShapedArray, array_type
 from pullback.core.values import Array, as_array, constant
@@ -154,8 +155,10 @@ def _read_through_joins(element: Expr) -> Expr:
         source, at = element.attribute, list(element.args)
         if isinstance(source, Joined) and at[source.axis].op == "constant":
             for part in source.parts:
-                if at[source.axis].attribute < part.shape[source.axis]:
+                if at_most(at[source.axis].attribute + 1, part.shape[source.axis]):
                     break
+                if not at_most(part.shape[source.axis], at[source.axis].attribute):
+                    return element
                 at[source.axis] -= part.shape[source.axis]
             element = part[at]
         elif isinstance(source, Formula) and (inner := source.instance(at)).op == "read":
@@ -222,11 +225,13 @@ def wrap_negative(indices: Array, size: int) -> Array:
     if indices.dtype in dtypes.UNSIGNED:
         return indices
     dtype = INT64 if indices.dtype is INT64 else index_dtype(size)
-    if type(indices) is Array:
+    if type(indices) is Array and not is_symbolic(size):
         contents = indices.concrete("array").astype(dtype, copy=False)
         return Array(array_type(indices.shape, dtype), np.where(contents < 0, contents + size, contents))
     wide = indices if indices.dtype is dtype else convert(indices, dtype)
-    return select(lt_p.apply(wide, constant(0, dtype)), add_p.apply(wide, constant(size, dtype)), wide)
+    return select(
+        lt_p.apply(wide, constant(0, dtype)), add_p.apply(wide, full(array_type((), dtype), size)), wide
+    )
 
 
 def index_vectors(components: Sequence[tuple[Array, Sequence[int]]], points: Shape) -> Array:

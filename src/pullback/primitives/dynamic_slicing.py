@@ -10,6 +10,7 @@ from pullback.compiler.builder import Builder, Indices
 from pullback.compiler.expression import INDEX, Expr
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.dimensions import smaller
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.types import Shape, ShapedArray
 from pullback.core.values import Array, constant
@@ -84,7 +85,7 @@ class DynamicSlice(Linear):
             return dynamic_slice(x, inserted(starts, dim, ORIGIN), inserted(slice_sizes, dim, axis.size)), dim
         sizes = slice_sizes
         if dim is not None:
-            x, sizes = moveaxis(x, dim, 0), (min(1, axis.size), *sizes)
+            x, sizes = moveaxis(x, dim, 0), (smaller(1, axis.size), *sizes)
         vectors, numbers = _batched_starts(axis, starts, x.shape[dim is not None :], slice_sizes)
         numbers = GatherDimensionNumbers(*batched_numbers(numbers, dim is not None, True))
         return gather(x, vectors, numbers, sizes, CLIP), 0

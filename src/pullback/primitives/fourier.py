@@ -1,6 +1,7 @@
 """The discrete Fourier transform over trailing axes, by SciPy or, in compiled code, by generated passes."""
 
 import importlib
+import operator
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cache
@@ -14,14 +15,15 @@ from pullback.compiler.builder import Builder
 from pullback.compiler.fourier import radices, transform
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic, larger
 from pullback.core.primitive import BatchAxis, builtin
-from pullback.core.types import Shape, ShapedArray
-from pullback.core.values import Array, constant
+from pullback.core.types import Shape, ShapedArray, array_type
+from pullback.core.values import Array
 from pullback.primitives.arithmetic import conj_p, mul_p, real_p
 from pullback.primitives.base import Linear
-from pullback.primitives.elementwise import convert
+from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import pad
-from pullback.primitives.structure import broadcast_to, moveaxis
+from pullback.primitives.structure import broadcast_to, full, iota, moveaxis
 
 # Beyond this many elements, passes over the whole array are slower than SciPy's blocks.
 _LARGEST_GENERATED = 1 << 20
@@ -48,6 +50,8 @@ def _routine(fft_type: FftType, suffix: str) -> Any:
 
 class Fft(Linear):
     """`fft_lengths` is the shape of the signal. The inverse transforms divide by its size."""
+
+    calls_library = True
 
     def result_type(self, x: ShapedArray, *, fft_type: FftType, fft_lengths: Shape) -> ShapedArray:
         self.require(x.dtype, dtypes.FLOATING - dtypes.HALF if fft_type is FftType.RFFT else dtypes.COMPLEX)
@@ -81,8 +85,10 @@ class Fft(Linear):
             whole = pad(cotangent, 0, [*[(0, 0, 0)] * (cotangent.ndim - 1), (0, length - kept, 0)])
             return [real_p.apply(fft(whole, FftType.FFT, fft_lengths))]
         # Each frequency stands for its mirror image too, unless it is its own.
-        copies = np.where(2 * np.arange(kept) % max(length, 1) == 0, 1, 2)
-        weights = broadcast_to(constant(copies / max(prod(fft_lengths), 1), x.aval.dtype), x.aval.shape)
+        number, real = iota(dtypes.INT32, (kept,), 0), array_type((), cotangent.dtype)
+        copies = select((number == 0) | (2 * number == length), full(real, 1), 2)
+        weights = convert(copies / full(real, larger(prod(fft_lengths), 1)), x.aval.dtype)
+        weights = broadcast_to(weights, x.aval.shape)
         return [mul_p.apply(conj_p.apply(fft(cotangent, FftType.RFFT, fft_lengths)), weights)]
 
     def batch(
@@ -92,8 +98,9 @@ class Fft(Linear):
         return self.apply(moveaxis(xs[0], dims[0], position), **params), position
 
     def lower(self, k: Builder, out: ShapedArray, x: Tensor, **params: Any) -> Tensor:
-        lengths, kind = params["fft_lengths"], params["fft_type"]
-        if 0 < x.size <= _LARGEST_GENERATED and all(radices(length) is not None for length in lengths):
+        lengths, kind = tuple(map(operator.index, params["fft_lengths"])), params["fft_type"]
+        is_small = not is_symbolic(x.size) and 0 < x.size <= _LARGEST_GENERATED
+        if is_small and all(radices(length) is not None for length in lengths):
             is_inverse, is_real = kind in (FftType.IFFT, FftType.IRFFT), kind in (FftType.RFFT, FftType.IRFFT)
             return transform(k, x, lengths, out.shape, is_inverse, is_real)
 

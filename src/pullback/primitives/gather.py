@@ -12,6 +12,7 @@ from pullback.compiler.builder import Builder, Indices
 from pullback.compiler.expression import Expr, constant
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.dimensions import smaller
 from pullback.core.dtypes import DType
 from pullback.core.primitive import BatchAxis, builtin, builtin_primitives
 from pullback.core.tracing import concrete_or_error
@@ -62,7 +63,7 @@ class Gather(Builtin):
             len(sizes) != x.ndim
             or not all(0 <= size <= limit for size, limit in zip(sizes, x.shape, strict=True))
             or any(sizes[axis] != 1 for axis in numbers.collapsed_slice_dims)
-            or any(sizes[axis] != min(1, x.shape[axis]) for axis in numbers.operand_batching_dims)
+            or any(sizes[axis] != smaller(1, x.shape[axis]) for axis in numbers.operand_batching_dims)
         ):
             raise TypeError(
                 f"gather: slice_sizes {sizes} do not suit the operand {x} and {numbers}. Give each axis a "
@@ -110,7 +111,7 @@ class Gather(Builtin):
         fields = batched_numbers(params["dimension_numbers"], operand_batched, indices_batched)
         params["dimension_numbers"] = GatherDimensionNumbers(*fields)
         if operand_batched:
-            size = min(1, axis.size) if indices_batched else axis.size
+            size = smaller(1, axis.size) if indices_batched else axis.size
             params["slice_sizes"] = (size, *params["slice_sizes"])
         else:
             params |= {"unique_indices": False, "indices_are_sorted": False}

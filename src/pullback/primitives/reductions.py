@@ -14,6 +14,7 @@ from pullback.compiler.graph import Tensor
 from pullback.compiler.reduction import reduce_elements, reduce_tensor
 from pullback.compiler.running import accumulate
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most
 from pullback.core.dtypes import DType
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.types import Shape, ShapedArray
@@ -69,7 +70,7 @@ class ArgExtreme(Builtin):
 
     def lower(self, k: Builder, out: ShapedArray, x: Tensor, *, axes: Shape, index_dtype: DType) -> Tensor:
         extreme, length = reduce_tensor(k, self.name[3:], x, axes), x.shape[axes[0]]
-        counting = dtypes.INT32 if length < 2**31 else dtypes.INT64
+        counting = dtypes.INT32 if at_most(length, 2**31 - 1) else dtypes.INT64
 
         def candidate(at: Indices) -> Expr:
             attains = x[at].equals(extreme[without(at, axes)]) | x[at].differs(x[at])
@@ -126,7 +127,7 @@ class Cumulative(Builtin):
         def partial(dx: Array) -> Array:
             # The recurrence d[i] = inherited[i] * d[i - 1] + own[i] * dx[i], solved by doubling its reach.
             total, carried, reach = dx * own, inherited, 1
-            while reach < x.shape[axis]:
+            while reach < 2**31 and not at_most(x.shape[axis], reach):
                 total = total + carried * _delayed(total, direction * reach, axis, 0)
                 carried, reach = carried * _delayed(carried, direction * reach, axis, 1), 2 * reach
             return total

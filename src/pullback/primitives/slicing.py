@@ -12,6 +12,7 @@ from pullback.compiler.builder import Builder, Indices
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.dimensions import larger, typical
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.types import Shape, ShapedArray
 from pullback.core.values import Array, constant
@@ -105,7 +106,7 @@ class Slice(Linear):
 
 
 def _spread(count: int, gap: int) -> int:
-    return count + max(count - 1, 0) * gap
+    return count + larger(count - 1, 0) * gap
 
 
 class Pad(Builtin):
@@ -169,7 +170,7 @@ class Pad(Builtin):
             # Spread elements have to be gathered, which is worth a branch where they are few.
             is_sparse = (
                 any(gap for _, _, gap in padding_config)
-                and 16 * x.size < out.size
+                and 16 * typical(x.size) < typical(out.size)
                 and x.dtype not in dtypes.COMPLEX
             )
             return (scalar.rarely if is_sparse else scalar.select)(

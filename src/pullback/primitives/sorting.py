@@ -1,5 +1,6 @@
 """The primitives that order elements, pick the greatest, and find places in an order."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from pullback.compiler.expression import INDEX, Expr, constant
 from pullback.compiler.graph import Tensor
 from pullback.compiler.reduction import reduce_elements
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic
 from pullback.core.dtypes import INT32
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.types import ShapedArray, array_type
@@ -74,7 +76,7 @@ def _replaced(at: Sequence[Any], axis: int, position: Any) -> tuple[Any, ...]:
 
 
 def _is_counted(x: Tensor, axis: int) -> bool:
-    return x.shape[axis] <= _LONGEST_COUNTED or x.size * x.shape[axis] <= _MOST_COUNTED_PAIRS
+    return at_most(x.shape[axis], _LONGEST_COUNTED) or at_most(x.size * x.shape[axis], _MOST_COUNTED_PAIRS)
 
 
 def _counted_order(k: Builder, keys: Sequence[Tensor], axis: int) -> Tensor:
@@ -187,7 +189,7 @@ class Sort(Builtin):
 class TopK(Builtin):
     """The `k` greatest elements and their positions, in IEEE 754's total order. Of equals, the first wins."""
 
-    multiple_results = True
+    multiple_results = calls_library = True
 
     def result_type(self, x: ShapedArray, *, k: int, axis: int, is_stable: bool) -> list[ShapedArray]:
         self.require(x.dtype, dtypes.REAL | dtypes.BOOLEAN)
@@ -219,11 +221,12 @@ class TopK(Builtin):
         return self.bind(moveaxis(xs[0], dims[0], 0), **params), [0, 0]
 
     def lower(self, k: Builder, outs: Sequence[ShapedArray], x: Tensor, /, **params: Any) -> list[Tensor]:
-        axis, count = params["axis"], params["k"]
+        axis = params["axis"]
         if _is_counted(x, axis):
             whole = _counted_order(k, [k.compute(x.shape, lambda at: ~_ordered_bits(x[at]))], axis)
             order = k.compute(outs[1].shape, whole.__getitem__)
         else:
+            count = operator.index(params["k"])
             order = _hosted(k, lambda rows: greatest_positions(rows, count), [x], outs[1], axis)
         return [_in_order(k, x, order, axis), order]
 
@@ -264,6 +267,8 @@ class SearchSorted(Builtin):
 
     def lower(self, k: Builder, out: ShapedArray, table: Tensor, values: Tensor, *, side: str) -> Tensor:
         length, keys = table.shape[-1], _key_tensors(k, table)
+        if is_symbolic(length):
+            return self._bisected(k, out, keys, values, side)
         stride = 1 << (length // (_MOST_PIVOTS + 1)).bit_length()
 
         def element(at: Indices) -> Expr:
@@ -282,6 +287,32 @@ class SearchSorted(Builtin):
             return count
 
         return k.compute(out.shape, element)
+
+    def _bisected(
+        self, k: Builder, out: ShapedArray, keys: Sequence[Tensor], values: Tensor, side: str
+    ) -> Tensor:
+        """Search a table of symbolic length, in a loop that halves the reach of each value's next step."""
+        length, rank = keys[0].shape[-1], len(keys[0].shape) - 1
+
+        def step(_: Expr, state: list[Tensor]) -> list[Tensor]:
+            _, reach, counts = state
+            half = (reach[()] >> 1) + (reach[()] & 1)
+
+            def element(at: Indices) -> Expr:
+                further = counts[at] + scalar.apply("min", half, length - counts[at])
+                entry = [key[(*at[:rank], _as_position(further - 1, length))] for key in keys]
+                passes = _precedes(entry, _sort_key(values[at]), constant(side == "right", dtypes.BOOL))
+                return scalar.select(passes, further, counts[at])
+
+            rest = k.compute((), lambda _: reach[()] - half)
+            return [k.compute((), lambda _: rest[()] > 0), rest, k.compute(out.shape, element)]
+
+        start = [
+            k.full((), True, dtypes.BOOL),
+            k.full((), length, out.dtype),
+            k.full(out.shape, 0, out.dtype),
+        ]
+        return k.repeat(None, start, step)[2]
 
 
 sort_p = builtin(Sort("sort"))

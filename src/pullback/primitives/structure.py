@@ -1,5 +1,6 @@
 """Primitives that rearrange axes, and the sum, which is the transpose of a broadcast."""
 
+import operator
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -12,6 +13,7 @@ from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
 from pullback.compiler.reduction import reduce_tensor
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic
 from pullback.core.dtypes import DType
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.types import Shape, ShapedArray, array_type
@@ -177,6 +179,19 @@ class Iota(Builtin):
         return k.compute(shape, lambda at: scalar.convert(at[dimension], dtype))
 
 
+class DimensionAsValue(Builtin):
+    """The value of the size `dim`, which may be symbolic."""
+
+    def result_type(self, *, dim: int, dtype: DType, weak_type: bool) -> ShapedArray:
+        return array_type((), self.require(dtype, dtypes.NUMBER), weak_type)
+
+    def evaluate(self, *, dim: int, dtype: DType, weak_type: bool) -> NDArray[Any]:
+        return np.array(operator.index(dim)).astype(dtype)
+
+    def lower(self, k: Builder, out: ShapedArray, *, dim: int, dtype: DType, weak_type: bool) -> Tensor:
+        return k.full((), dim, dtype)
+
+
 class Reduction(Builtin):
     """Combines elements over `axes` by the loop IR's operation `op`, which NumPy knows as `ufunc`."""
 
@@ -222,6 +237,7 @@ reshape_p = builtin(Reshape("reshape"))
 squeeze_p = builtin(Squeeze("squeeze"))
 transpose_p = builtin(Transpose("transpose"))
 rev_p = builtin(Reverse("rev"))
+dim_as_value_p = builtin(DimensionAsValue("dim_as_value"))
 iota_p = builtin(Iota("iota"))
 reduce_sum_p = builtin(ReduceSum("reduce_sum", "add", np.add, dtypes.NUMBER))
 
@@ -279,10 +295,18 @@ def reduce_sum(x: Array, axes: Sequence[int]) -> Array:
 
 
 def full(aval: ShapedArray, value: Any) -> Array:
-    """Return an array of the type `aval` that holds the number `value` everywhere."""
+    """Return an array of the type `aval` that holds the number or size `value` everywhere."""
     if aval.dtype is dtypes.float0:
-        return zeros(aval)
-    return broadcast_in_dim(constant(value, aval.dtype, aval.weak_type), aval.shape, ())
+        return (
+            broadcast_in_dim(zeros(aval.update(())), aval.shape, ())
+            if is_symbolic(*aval.shape)
+            else zeros(aval)
+        )
+    if is_symbolic(value):
+        scalar_value = dim_as_value_p.apply(dim=value, dtype=aval.dtype, weak_type=aval.weak_type)
+    else:
+        scalar_value = constant(value, aval.dtype, aval.weak_type)
+    return broadcast_in_dim(scalar_value, aval.shape, ())
 
 
 def instantiate_zeros(tangent: Any) -> Array:

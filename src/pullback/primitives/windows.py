@@ -16,6 +16,7 @@ from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
 from pullback.compiler.reduction import Element, reduce_elements
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic, larger, typical
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.types import Shape, ShapedArray, array_type
 from pullback.core.values import Array
@@ -36,7 +37,7 @@ _MOST_SLICES = 64
 
 def dilated(size: int, dilation: int) -> int:
     """Return the length of `size` elements that stand `dilation` apart."""
-    return size if dilation == 1 or size == 0 else (size - 1) * dilation + 1
+    return size if dilation == 1 else larger((size - 1) * dilation + 1, 0)
 
 
 class Window(NamedTuple):
@@ -68,7 +69,9 @@ class Window(NamedTuple):
     def check(self, name: str, shape: Shape) -> None:
         """Raise unless this window can slide over an array of `shape`."""
         steps = (*self.strides, *self.base_dilation, *self.dilation)
-        if any(len(field) != len(shape) for field in self) or any(n < 1 for n in (*self.sizes, *steps)):
+        if any(len(field) != len(shape) for field in self) or any(
+            at_most(n, 0) for n in (*self.sizes, *steps)
+        ):
             raise TypeError(
                 f"{name}: a window of {self.sizes} with strides {self.strides}, padding {self.padding} and "
                 f"dilations {self.base_dilation} and {self.dilation} cannot slide over axes of {shape}. "
@@ -78,12 +81,12 @@ class Window(NamedTuple):
     def padded_shape(self, shape: Shape) -> Shape:
         """Return what dilation and padding make of `shape`."""
         axes = zip(shape, self.base_dilation, self.padding, strict=True)
-        return tuple(max(dilated(size, gap) + low + high, 0) for size, gap, (low, high) in axes)
+        return tuple(larger(dilated(size, gap) + low + high, 0) for size, gap, (low, high) in axes)
 
     def counts(self, shape: Shape) -> Shape:
         """Return how many windows fit along each axis of `shape`."""
         axes = zip(self.padded_shape(shape), self.spans, self.strides, strict=True)
-        return tuple(max((room - span) // step + 1, 0) for room, span, step in axes)
+        return tuple(larger((room - span) // step + 1, 0) for room, span, step in axes)
 
     def positions(self, starts: Indices, offsets: Indices) -> list[Expr]:
         """Return where an element of a window lies in the padded array."""
@@ -115,7 +118,7 @@ def padded_tensor(k: Builder, x: Tensor, fill: Expr, padding: Padding, shape: Sh
 def _combined(k: Builder, op: str, shape: Shape, terms: Shape, element: Element, along_rows: bool) -> Tensor:
     """Combine `element`, which takes indices into `shape` and then into `terms`, over the latter."""
     sample = element(index.axes_of((*shape, *terms)))
-    if prod(terms) <= _LARGEST_WRITTEN_OUT:
+    if not is_symbolic(*terms) and prod(terms) <= _LARGEST_WRITTEN_OUT:
         working = dtypes.FLOAT32 if sample.dtype in dtypes.HALF else sample.dtype
 
         def written_out(at: Indices) -> Expr:
@@ -125,7 +128,9 @@ def _combined(k: Builder, op: str, shape: Shape, terms: Shape, element: Element,
 
         return k.compute(shape, written_out)
     # Where neighbouring results read neighbouring elements, the vector lanes go along the results.
-    first = max((axis for axis, size in enumerate(shape) if size > 1 and along_rows), default=len(shape))
+    first = max(
+        (axis for axis, size in enumerate(shape) if typical(size) > 1 and along_rows), default=len(shape)
+    )
     last = first + len(terms)
     domain = (*shape[:first], *terms, *shape[first:])
     return reduce_elements(
@@ -194,15 +199,19 @@ class OverlapAdd(Linear):
         rank = len(shape)
         axes = list(zip(window.sizes, window.strides, window.dilation, x.shape[rank:], strict=True))
         # Only the windows that can cover a position are visited. Without overlap that is one: a reshape.
-        layers = tuple(min(-(-size // step), count) if gap == 1 else size for size, step, gap, count in axes)
+        are_few = [at_most(count + 1, -(-size // step)) for size, step, _, count in axes]
+        layers = tuple(
+            size if gap > 1 else count if few else -(-size // step)
+            for (size, step, gap, count), few in zip(axes, are_few)
+        )
 
         def element(at: Indices) -> Expr:
             offsets, starts, tests = [], [], []
-            for position, layer, (size, step, gap, count) in zip(at[:rank], at[rank:], axes, strict=True):
+            for position, layer, few, (size, step, gap, count) in zip(at, at[rank:], are_few, axes):
                 if gap > 1:
                     offset, start = layer, (position - layer * gap) // step
                     tests.append(((position - layer * gap) % step).equals(0))
-                elif count < -(-size // step):
+                elif few:
                     offset, start = position - layer * step, layer
                 else:
                     offset, start = position % step + layer * step, position // step - layer
@@ -254,8 +263,8 @@ class Pooling(Builtin):
     def lower(self, k: Builder, out: ShapedArray, x: Tensor, **params: Any) -> Tensor:
         window, fill = Window.of_params(params), scalar.identity(self.op, x.dtype)
         x = padded_tensor(k, x, fill, window.padding_config, window.padded_shape(x.shape))
-        row = max((axis for axis, size in enumerate(x.shape) if size > 1), default=None)
-        along_rows = row is not None and window.strides[row] == 1 and out.shape[row] > 1
+        row = max((axis for axis, size in enumerate(x.shape) if typical(size) > 1), default=None)
+        along_rows = row is not None and window.strides[row] == 1 and typical(out.shape[row]) > 1
 
         def element(at: Indices) -> Expr:
             return x[window.positions(at[: out.ndim], at[out.ndim :])]

@@ -15,7 +15,7 @@ from pullback.core.staging import stage
 from pullback.core.tracing import Trace, Tracer, ambient_set, install_eager_trace
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array
-from pullback.runtime.executable import Executable
+from pullback.runtime.executable import Code
 from pullback.runtime.large import native_plan
 
 Plan = Callable[..., Any]
@@ -63,7 +63,7 @@ def compiled_primitive(primitive: Primitive, avals: Sequence[ShapedArray], param
     """Return one application of a primitive as native code."""
     with ambient_set(fold_constants=False):
         jaxpr = stage(lambda *xs: as_list(primitive, primitive.bind(*xs, **params)), avals)
-    executable = Executable(jaxpr)
+    executable = Code(jaxpr).executable()
     return executable if primitive.multiple_results else lambda *xs: executable(*xs)[0]
 
 

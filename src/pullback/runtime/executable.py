@@ -1,12 +1,14 @@
 """Compiled jaxprs."""
 
+from __future__ import annotations
+
 import ctypes
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,10 +17,13 @@ from pullback.backends import cpu
 from pullback.compiler import expression
 from pullback.compiler.graph import Body, Graph, Hosted
 from pullback.compiler.printing import show
+from pullback.core import dtypes
 from pullback.core.config import settings
+from pullback.core.dimensions import Symbol
 from pullback.core.jaxpr import Jaxpr, per_jaxpr
 from pullback.core.pruning import dce_jaxpr
-from pullback.core.types import ShapedArray
+from pullback.core.substitution import substituted
+from pullback.core.types import ShapedArray, array_type
 from pullback.core.values import Array
 from pullback.runtime.lowering import Lowering
 
@@ -30,41 +35,76 @@ for _lock in (_copying, expression.lock):
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
+class Translation(NamedTuple):
+    """A jaxpr as a graph of the loop IR, and how to call that. It is valid within one session."""
+
+    graph: Graph
+    interface: cpu.boundary.Interface
+
+
+def translation_of(jaxpr: Jaxpr, unknowns: Sequence[Symbol] = ()) -> Translation:
+    """Return the graph of a program, whose sizes may be polynomials in `unknowns`."""
+    jaxpr = dce_jaxpr(jaxpr, True, instantiate=True)[0]
+    show("jaxpr", jaxpr.pretty_print)
+    lowering = Lowering(cpu.native.processor().machine)
+    arguments = list(map(lowering.new_input, jaxpr.in_avals))
+    results = lowering.inline(jaxpr, arguments)
+    positions = {pair: at for at, pair in enumerate(zip(arguments, jaxpr.in_avals, strict=True))}
+    forwarded = [positions.get(pair) for pair in zip(results, jaxpr.out_avals, strict=True)]
+    nothing = lowering.full((0,), 0, dtypes.BOOL)
+    body = Body(lowering.root, [x if source is None else nothing for x, source in zip(results, forwarded)])
+    constants = list(lowering.constants.values())
+    inputs = arguments + [tensor for tensor, _ in constants]
+    inputs += [lowering.new_input(array_type((1,), dtypes.INT64))] if unknowns else []
+    contents = [_contiguous(array) for _, array in constants]
+    host = partial(_call_host, lowering.hosted)
+    return Translation(
+        Graph(inputs, body, lowering.hosted, lowering.symbols, unknowns),
+        cpu.boundary.Interface(jaxpr.in_avals, contents, jaxpr.out_avals, forwarded, host),
+    )
+
+
+class Code:
+    """A jaxpr as machine code, for all values of its symbolic sizes. It does not keep the jaxpr alive."""
+
+    def __init__(self, jaxpr: Jaxpr, unknowns: Sequence[Symbol] = ()) -> None:
+        with expression.session():
+            graph, self._interface = translation_of(jaxpr, unknowns)
+            self._loaded = cpu.compilation.compile_graph(graph, cpu.native.processor())
+        self._hosted, self._avals = graph.hosted, jaxpr.in_avals
+        if settings.log_compiles:  # Programs and optax's tests listen on JAX's logger, for these first words.
+            name = jaxpr.debug_info.func_name if jaxpr.debug_info else "a program"
+            log_compile(f"Finished native compilation of {name} for {jaxpr.in_avals}")
+
+    def executable(self, values: Mapping[str, int] | None = None) -> Executable:
+        """Return the function for these values of the symbols. That compiles nothing."""
+        if not values:
+            return Executable(self._loaded.builtin(self._interface), self._avals)
+        arguments, results = (
+            substituted(tuple(avals), values) for avals in (self._avals, self._interface.results)
+        )
+        hosted = [each._replace(types=substituted(tuple(each.types), values)) for each in self._hosted]
+        interface = self._interface._replace(
+            arguments=arguments, results=results, host=partial(_call_host, hosted, sizes=values)
+        )
+        return Executable(self._loaded.builtin(interface, values), arguments)
+
+
+def log_compile(text: str) -> None:
+    """Log a line for `log_compiles`."""
+    import logging  # Slow to import, and few programs come here.
+
+    logging.getLogger("jax").warning("%s", text)
+
+
 class Executable:
-    """A jaxpr as machine code. It does not keep the jaxpr alive.
+    """Machine code for arguments of fixed types.
 
     `native` takes only arguments that need no conversion, and returns None for others.
     """
 
-    def __init__(self, jaxpr: Jaxpr) -> None:
-        self.in_avals = jaxpr.in_avals
-        jaxpr = dce_jaxpr(jaxpr, True, instantiate=True)[0]
-        show("jaxpr", jaxpr.pretty_print)
-        with expression.session():
-            target = cpu.native.processor()
-            lowering = Lowering(target.machine)
-            arguments = list(map(lowering.new_input, self.in_avals))
-            results = lowering.inline(jaxpr, arguments)
-            positions = {pair: at for at, pair in enumerate(zip(arguments, self.in_avals, strict=True))}
-            forwarded = [positions.get(pair) for pair in zip(results, jaxpr.out_avals, strict=True)]
-            nothing = lowering.full((0,), 0, np.dtype(bool))
-            body = Body(
-                lowering.root, [x if source is None else nothing for x, source in zip(results, forwarded)]
-            )
-            constants = list(lowering.constants.values())
-            graph = Graph(
-                arguments + [tensor for tensor, _ in constants], body, lowering.hosted, lowering.symbols
-            )
-            contents = [_contiguous(array) for _, array in constants]
-            interface = cpu.boundary.Interface(
-                self.in_avals, contents, jaxpr.out_avals, forwarded, partial(_call_host, graph.hosted)
-            )
-            self.native = cpu.compilation.compile_graph(graph, target, interface)
-        if settings.log_compiles:  # Programs and optax's tests listen on JAX's logger, for these first words.
-            import logging  # Slow to import, and few programs come here.
-
-            name = jaxpr.debug_info.func_name if jaxpr.debug_info else "a program"
-            logging.getLogger("jax").warning("Finished native compilation of %s for %s", name, self.in_avals)
+    def __init__(self, native: Callable[..., Any], in_avals: Sequence[ShapedArray]) -> None:
+        self.native, self.in_avals = native, in_avals
 
     def __call__(self, *args: Array) -> Sequence[Array]:
         """Run the program on arrays of its types, whatever their weakness and their layout in memory."""
@@ -91,18 +131,26 @@ def _conformed(array: Array, aval: ShapedArray) -> Array:
     return Array(aval, _contiguous(array))
 
 
-def _call_host(hosted: Sequence[Hosted], number: int, addresses: int) -> None:
-    function, types, input_count = hosted[number]
+def _call_host(
+    hosted: Sequence[Hosted], number: int, addresses: int, sizes: Mapping[str, int] | None = None
+) -> None:
+    function, types, input_count, takes_sizes = hosted[number]
     arrays = [
         np.ndarray(shape, dtype, (ctypes.c_char * (prod(shape) * dtype.itemsize)).from_address(address))
         for address, (shape, dtype) in zip(
             (ctypes.c_uint64 * len(types)).from_address(addresses), types, strict=True
         )
     ]
-    function(arrays[:input_count], arrays[input_count:])
+    function(arrays[:input_count], arrays[input_count:], *[sizes or {}] * takes_sizes)
+
+
+@per_jaxpr
+def code_of(jaxpr: Jaxpr, unknowns: tuple[Symbol, ...]) -> Code:
+    """Return the machine code of a jaxpr with symbolic sizes, which is compiled once."""
+    return Code(jaxpr, unknowns)
 
 
 @per_jaxpr
 def executable_of(jaxpr: Jaxpr) -> Executable:
     """Return the machine code of a jaxpr, which is compiled once."""
-    return Executable(jaxpr)
+    return Code(jaxpr).executable()

@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from pullback.compiler.builder import Builder, Machine
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.errors import InconclusiveDimensionOperation
 from pullback.core.jaxpr import Atom, Jaxpr, JaxprEqn, Literal, Var
 from pullback.core.primitive import as_list
 from pullback.core.pruning import dce_jaxpr
 from pullback.core.staging import stage
-from pullback.core.tracing import Tracer, ambient_set
+from pullback.core.substitution import substituted
+from pullback.core.tracing import Tracer, ambient, ambient_set
 from pullback.core.types import ShapedArray, array_type
 from pullback.core.values import Array, constant
 
@@ -64,6 +66,22 @@ class Lowering(Builder):
         return list(map(read, jaxpr.outvars))
 
     def _equation(self, eqn: JaxprEqn, operands: list[Tensor]) -> Sequence[Tensor]:
+        try:
+            return self._natively(eqn, operands)
+        except InconclusiveDimensionOperation:
+            if not eqn.primitive.calls_library:
+                raise
+
+        def call(inputs: list[NDArray[Any]], outputs: list[NDArray[Any]], sizes: dict[str, int]) -> None:
+            arrays = [Array(substituted(atom.aval, sizes), x.copy()) for atom, x in zip(eqn.invars, inputs)]
+            params = {name: substituted(value, sizes) for name, value in eqn.params.items()}
+            results = ambient.eager.call(eqn.primitive.bind, *arrays, **params)
+            for output, result in zip(outputs, as_list(eqn.primitive, results), strict=True):
+                output[...] = result._contents
+
+        return self.call_host(call, operands, [var.aval for var in eqn.outvars], takes_sizes=True)
+
+    def _natively(self, eqn: JaxprEqn, operands: list[Tensor]) -> Sequence[Tensor]:
         primitive, avals = eqn.primitive, [var.aval for var in eqn.outvars]
         if not eqn.effects and all(not aval.size or aval.dtype is dtypes.float0 for aval in avals):
             return [self.full(aval.shape, 0, aval.dtype) for aval in avals]

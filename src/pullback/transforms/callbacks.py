@@ -88,13 +88,13 @@ class Callback(Primitive):
     def lower(
         self, k: Builder, out: Sequence[ShapedArray], *operands: Tensor, callback: FlatCallback, **params: Any
     ) -> list[Tensor]:
-        avals = [
-            array_type(x.shape, dtype) for x, dtype in zip(operands, callback.operand_dtypes, strict=True)
-        ]
-
         def call(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> None:
-            args = [Array(aval, x.copy()) for aval, x in zip(avals, inputs, strict=True)]
-            for output, result in zip(outputs, _checked_results(self, callback, out, args), strict=True):
+            args = [
+                Array(array_type(x.shape, dtype), x.copy())
+                for x, dtype in zip(inputs, callback.operand_dtypes)
+            ]
+            avals = [array_type(x.shape, aval.dtype) for x, aval in zip(outputs, out)]
+            for output, result in zip(outputs, _checked_results(self, callback, avals, args), strict=True):
                 output[...] = result
 
         return k.call_host(call, operands, out, bool(self.effects(params)))

@@ -73,7 +73,7 @@ class Call(HigherOrder):
         differentiated, nonzero = jvp_jaxpr(jaxpr, nonzero_flags(tangents), False)
         results = self.bind(*primals, *nonzeros(tangents), jaxpr=differentiated, **params)
         outs, douts = cut(results, len(nonzero))
-        return outs, with_zeros(nonzero, douts, jaxpr.out_avals)
+        return outs, with_zeros(nonzero, douts, [out.aval for out in outs])
 
     def partial_eval(self, trace: PartialEvalTrace, args: Sequence[Any], params: Params) -> list[Any]:
         unknown = tuple(map(trace.is_unknown, args))

@@ -3,7 +3,7 @@
 It is a custom JVP whose tangents come from `custom_lin`, a linear primitive that can only be transposed.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -15,9 +15,12 @@ from numpy.typing import NDArray
 from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.jaxpr import JaxprEqn, jaxpr_as_fun
 from pullback.core.lists import Flags, cut, interleave, partition
 from pullback.core.primitive import BatchAxis, Primitive, builtin
 from pullback.core.pytree import Partial, PyTreeDef, broadcast_prefix, tree_flatten, tree_map
+from pullback.core.staging import stage
+from pullback.core.substitution import substituted
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array, typeof
 from pullback.core.zeros import SymbolicZero, Zero
@@ -73,6 +76,26 @@ class CustomLinear(Primitive):
             return run_guarded(residuals[0], params["bwd"], residuals[1:], cotangents)
 
         return [taken, *args], params | {"num_res": params["num_res"] + 1, "bwd": bwd}
+
+    def with_sizes(self, eqn: JaxprEqn, values: Mapping[str, int]) -> Params:
+        avals = [atom.aval for atom in eqn.invars]
+        saved, tangents = cut(avals, eqn.params["num_res"])
+
+        def bwd(residuals: Sequence[Array], cotangents: Sequence[Any]) -> Any:
+            # The rule may close over symbolic sizes, so it is traced with them.
+            given, found = nonzero_flags(cotangents), list[bool]()
+
+            def symbolic(*args: Array) -> list[Array]:
+                residuals, cotangents = cut(args, len(saved))
+                results = eqn.params["bwd"](residuals, with_zeros(given, cotangents, eqn.params["out_avals"]))
+                found.extend(nonzero_flags(results))
+                return nonzeros(results)
+
+            jaxpr = substituted(stage(symbolic, [*saved, *compress(eqn.params["out_avals"], given)]), values)
+            results = jaxpr_as_fun(jaxpr)(*residuals, *nonzeros(cotangents))
+            return with_zeros(found, results, substituted(tuple(tangents), values))
+
+        return {"bwd": bwd}
 
     def transpose(
         self, cotangents: Sequence[Any], *args: Any, num_res: int, bwd: Function, **params: Any

@@ -38,6 +38,13 @@ from pullback.transforms.arguments import (
 )
 from pullback.transforms.calls import jit_p
 from pullback.transforms.placement import placed
+from pullback.transforms.polymorphism import (
+    Binding,
+    Specification,
+    executable_at,
+    is_staging,
+    polymorphic_call_p,
+)
 from pullback.transforms.stages import ArgInfo, Lowered, Traced, shapes_of
 
 # What a specialised call returns for arguments of another signature.
@@ -115,10 +122,11 @@ class Tracing:
         static_argnums: Any = None,
         static_argnames: Any = None,
         by_identity: bool = False,
+        specification: Specification | None = None,
     ) -> None:
         check_callable(name, fun)
         # With `by_identity`, a static argument that has no hash is accepted, and the function is traced anew.
-        self.name, self.fun, self.by_identity = name, fun, by_identity
+        self.name, self.fun, self.by_identity, self.specification = name, fun, by_identity, specification
         self.positions, self.keywords = _numbers_and_names(fun, static_argnums, static_argnames, "static")
 
     def static_places(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[int | str]:
@@ -161,17 +169,29 @@ class Tracing:
         """Return the function's jaxpr and the structure of its result."""
         return trace_function(self.name, self.fun, signature.in_tree, avals, signature.call)
 
+    def generalised(
+        self, signature: Signature, avals: list[ShapedArray]
+    ) -> tuple[list[ShapedArray], Binding]:
+        """Return the types to trace with, and the values of their symbols."""
+        if self.specification is None:
+            return avals, ()
+        symbolic, sizes = self.specification.applied(signature.in_tree, avals)
+        # An enclosing program is compiled for its own sizes, which make better code.
+        return (avals, ()) if is_staging() else (symbolic, sizes)
+
     def trace_abstractly(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Jaxpr, PyTreeDef]:
         """Like `trace`, for arguments that may be anything with a shape and a dtype."""
         signature = self.signature(args, kwargs)
-        return self.trace(signature, list(map(abstract_value, signature.leaves)))
+        avals = list(map(abstract_value, signature.leaves))
+        self.generalised(signature, avals)  # The arguments must fit a specification here too.
+        return self.trace(signature, avals)
 
 
 class _Entry:
     """The compiled code for one signature."""
 
-    def __init__(self, jaxpr: Jaxpr, out_tree: PyTreeDef) -> None:
-        self.executable: Executable = executable_of(jaxpr)
+    def __init__(self, jaxpr: Jaxpr, out_tree: PyTreeDef, sizes: Binding) -> None:
+        self.executable: Executable = executable_at(jaxpr, sizes) if sizes else executable_of(jaxpr)
         self.out_tree, self.calls = out_tree, 0
         self.has_float0 = any(aval.dtype is dtypes.float0 for aval in jaxpr.out_avals)
         self.specialised: Callable[[Any], Any] = _never
@@ -247,10 +267,11 @@ class PjitFunction:
         key = (settings.trace_key, signature.call, signature.in_tree, *avals)
         is_eager = ambient.trace is _EAGER
         if not is_eager or (entry := self._entries.get(key)) is None:
+            avals, sizes = tracing.generalised(signature, avals)
             jaxpr, out_tree = tracing.trace(signature, avals)
             if not is_eager or any(isinstance(const, Tracer) for const in jaxpr.consts):
-                return out_tree.unflatten(map(to_user, self._bind(jaxpr, arrays)))
-            entry = _Entry(jaxpr, out_tree)
+                return out_tree.unflatten(map(to_user, self._bind(jaxpr, arrays, sizes)))
+            entry = _Entry(jaxpr, out_tree, sizes)
             remember(self._entries, key, entry)
         results = entry.executable(*arrays)
         if entry.has_float0:
@@ -261,11 +282,12 @@ class PjitFunction:
         self._recent = entry.specialised
         return entry.out_tree.unflatten(results)
 
-    def _bind(self, jaxpr: Jaxpr, arrays: Sequence[Array]) -> Any:
-        if self._inline and hasattr(ambient.trace, "eqns"):
+    def _bind(self, jaxpr: Jaxpr, arrays: Sequence[Array], sizes: Binding) -> Any:
+        if self._inline and not sizes and hasattr(ambient.trace, "eqns"):
             return eval_jaxpr(jaxpr, jaxpr.consts, *arrays)
         jaxpr, tracers = hoist_tracers(jaxpr)
-        return jit_p.bind(*tracers, *arrays, jaxpr=jaxpr, name=name_of(self._tracing.fun))
+        call = partial(polymorphic_call_p.bind, sizes=sizes) if sizes else jit_p.bind
+        return call(*tracers, *arrays, jaxpr=jaxpr, name=name_of(self._tracing.fun))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -347,17 +369,25 @@ def jit(
     device: Any = None,
     backend: str | None = None,
     inline: bool = False,
+    shapes: Sequence[Any] | None = None,
+    constraints: Sequence[str] = (),
 ) -> Any:
     """Return `fun` compiled to machine code, anew for each combination of argument types and static values.
 
-    Donation is a permission that is not used: donated arrays stay valid. There is one device, so the
+    With `shapes`, such as `[None, "(n, 5)"]`, one compilation serves all sizes of the named dimensions that obey
+    `constraints`, such as `["n >= 2"]`. Donation is a permission that is not used: donated arrays stay valid. There is one device, so the
     arguments that place data change no value.
     """
     if fun is None:
         return partial(jit, **{name: value for name, value in locals().items() if name != "fun"})
     if backend not in (None, "cpu"):
         raise RuntimeError(f"jit: Unknown backend {backend!r}. pullback compiles for 'cpu'.")
-    tracing = Tracing("jit", fun, static_argnums, static_argnames)
+    if constraints and shapes is None:
+        raise ValueError(
+            'jit: constraints are on the symbols of `shapes`, which is missing. Add it, as in shapes=["(n,)"].'
+        )
+    specification = None if shapes is None else Specification(fun, shapes, constraints)
+    tracing = Tracing("jit", fun, static_argnums, static_argnames, specification=specification)
     donated, donated_names = _numbers_and_names(fun, donate_argnums, donate_argnames, "donate")
     if both := set(donated) & set(tracing.positions):
         raise ValueError(

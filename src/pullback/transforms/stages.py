@@ -10,10 +10,11 @@ from pullback.core.errors import JaxRuntimeError
 from pullback.core.jaxpr import Jaxpr
 from pullback.core.pytree import PyTreeDef, tree_flatten, tree_map
 from pullback.core.staging import hoist_tracers
+from pullback.core.substitution import unknowns_of
 from pullback.core.tracing import Tracer
 from pullback.core.types import Shape, ShapedArray, ShapeDtypeStruct
 from pullback.core.values import Array, to_user
-from pullback.runtime.executable import Executable, executable_of
+from pullback.runtime.executable import Code, executable_of
 from pullback.transforms.arguments import as_arrays, leaf_paths
 from pullback.transforms.calls import jit_p
 
@@ -89,7 +90,7 @@ class _Stage:
         if stage not in STAGES:
             raise ValueError(f"as_text: pullback has no dialect {stage!r}. Choose among {', '.join(STAGES)}.")
         with captured(stage) as texts:  # The caches keep only machine code, so this compiles again.
-            Executable(self.jaxpr)
+            Code(self.jaxpr, unknowns_of(self.jaxpr))
         return "\n".join(texts)
 
     def cost_analysis(self) -> None:

@@ -12,6 +12,7 @@ from pullback.compiler import index, scalar
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic, larger
 from pullback.core.dtypes import BOOL, INT64, UINT8, DType
 
 
@@ -79,15 +80,15 @@ class Accessor(Mathematics):
         stride = index.stride(offset, vector.variable) if vector else 0
         if guard is None and stride is not None and copies == 1:
             # Lanes that nothing needs may read whatever lies there, which spares them a mask.
-            beyond = max(-offset.low, offset.high + 1 - tensor.size, 0)
+            beyond = larger(0, -offset.low, offset.high + 1 - tensor.size)
             beyond += abs(stride) * vector.width if vector and vector.mask is not mask else 0
-            if self.may_read_around(storage, beyond * tensor.dtype.itemsize):
+            if not is_symbolic(beyond) and self.may_read_around(storage, beyond * tensor.dtype.itemsize):
                 vector, guard = vector and vector._replace(mask=mask), mask
-        if guard is None and (offset.low < 0 or offset.high >= tensor.size):
+        if guard is None and not index.is_within(offset, tensor.size):
             if vector and copies == 1 and index.stride(offset, vector.variable):
                 mask = (offset >= 0) & (offset < tensor.size)
             else:
-                offset = scalar.clamp(offset, 0, tensor.size - 1)
+                offset = scalar.clamp(offset, 0, larger(tensor.size - 1, 0))
         if vector and offset.variables & vector.variable.variables:
             mask &= vector.mask
         if tensor.dtype in dtypes.COMPLEX:
@@ -182,7 +183,7 @@ class Accessor(Mathematics):
             address = self.address(place.storage, place.offset)
             return [_Piece(address.text, "", {0: 0})], self.at(max(depth, address.depth))
         mask, mask_type = self.widened(place.mask, lanes), type_of(BOOL, lanes)
-        if stride is None or abs(stride) > LONGEST_SHUFFLED_STRIDE:
+        if stride is None or is_symbolic(stride) or abs(stride) > LONGEST_SHUFFLED_STRIDE:
             offsets = self.value(place.offset)
             depth = self.at(max(depth, offsets.depth, mask.depth))
             base = f"{type_of(place.dtype)}, ptr {self.pointer(place.storage)}"

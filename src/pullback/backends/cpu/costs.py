@@ -10,6 +10,7 @@ from pullback.compiler.contracting import Confinement
 from pullback.compiler.graph import Tensor
 from pullback.compiler.statements import Loop, Statement, Store, Tile, Transposition, descendants
 from pullback.core import dtypes
+from pullback.core.dimensions import typical
 
 # The costs of one lane of a gather, of combining the lanes of a vector, and of a vector that was transposed.
 _GATHERED_LANE = 3
@@ -41,16 +42,16 @@ class Costs:
             lanes = (
                 self.machine.vector_bytes // statement.accesses[0].tensor.dtype.itemsize if is_block else 1
             )
-            return Choice(statement.work / lanes, {})
+            return Choice(typical(statement.work) / lanes, {})
         loops = (*outer, statement)
         inner = [self._best(child, loops) for child in statement.body]
         choice = Choice(
-            statement.steps * (1 + sum(each.cost for each in inner)),
+            typical(statement.steps) * (1 + sum(each.cost for each in inner)),
             {loop: lanes for each in inner for loop, lanes in each.lanes.items()},
         )
         if statement.vectorisable and (lanes := self._lanes(statement)):
             step = 1 + sum(self._vector_cost(child, statement, lanes, loops) for child in statement.body)
-            cost = -(-statement.steps // lanes) * step + _ACROSS_LANES * (not statement.grain)
+            cost = -(-typical(statement.steps) // lanes) * step + _ACROSS_LANES * (not statement.grain)
             if cost < choice.cost:
                 choice = Choice(cost, {statement: _unrolled(statement, lanes)})
         self.chosen[statement] = choice.cost
@@ -63,16 +64,18 @@ class Costs:
             if isinstance(store, Store):
                 floats = {part.dtype for part in store.parts} & dtypes.FLOATING
                 sizes += [dtype.itemsize for dtype in floats or [dtypes.real_dtype(store.tensor.dtype)]]
-        lanes = min(self.machine.vector_bytes // max(sizes), loop.steps)
+        lanes = min(self.machine.vector_bytes // max(sizes), typical(loop.steps))
         private = sum(
-            where.size * x.dtype.itemsize for x, where in self.confined.items() if loop in where.loops
+            typical(where.size) * x.dtype.itemsize
+            for x, where in self.confined.items()
+            if loop in where.loops
         )
         return lanes if private * lanes <= _MOST_PRIVATE_BYTES else 0
 
     def _vector_cost(self, statement: Statement, vector: Loop, lanes: int, loops: Sequence[Loop]) -> float:
         if isinstance(statement, Loop):
             inner = [self._vector_cost(child, vector, lanes, (*loops, statement)) for child in statement.body]
-            return statement.steps * (1 + sum(inner))
+            return typical(statement.steps) * (1 + sum(inner))
         cost: float = statement.work
         for tensor, offset, is_write in statement.accesses:
             assert offset is not None
@@ -87,7 +90,7 @@ class Costs:
             elif uses := self.packer.uses_of_copy(tensor, offset, vector, loops):
                 cost += _TRANSPOSED / uses
             else:
-                stride = stride and stride * (1 + (tensor.dtype in dtypes.COMPLEX))
+                stride = stride and typical(stride) * (1 + (tensor.dtype in dtypes.COMPLEX))
                 shuffled = stride is not None and abs(stride) <= LONGEST_SHUFFLED_STRIDE
                 cost += (1.5 * abs(stride or 0) if shuffled else _GATHERED_LANE * lanes) * (1 + is_write)
         return cost
@@ -104,6 +107,7 @@ def _unrolled(loop: Loop, lanes: int) -> int:
         else 1
     )
     # LLVM makes slow code of a vector that is several registers wide but not a power of two.
-    while most > 1 and loop.steps % (lanes * most) and loop.steps < 8 * lanes * most:
+    steps = typical(loop.steps)
+    while most > 1 and steps % (lanes * most) and steps < 8 * lanes * most:
         most //= 2
     return lanes * most

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from pullback.backends.cpu.frames import LONGEST_FUNCTION, Frame, Module
@@ -32,6 +32,7 @@ from pullback.compiler.statements import (
     While,
 )
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic, larger, typical
 from pullback.core.dtypes import INT32, INT64, DType
 
 # A nest with this much work is worth a call.
@@ -75,8 +76,8 @@ class _Function(Frame):
         if not isinstance(statement, Loop) or statement.is_block:
             return isinstance(statement, Loop) and statement.threaded
         # A long program repeats its kernels, and what is left between their calls is quick to compile.
-        repeats = self.module.is_long and self.runs == 1 and statement.steps > statement.lanes
-        return statement.threaded or repeats or statement.work >= _SMALLEST_OUTLINED
+        repeats = self.module.is_long and self.runs == 1 and typical(statement.steps) > statement.lanes
+        return statement.threaded or repeats or typical(statement.work) >= _SMALLEST_OUTLINED
 
     def _inline_length(self, statement: Statement) -> int:
         return 2 * len(statement.accesses) if self._is_outlined(statement) else statement.length
@@ -107,9 +108,8 @@ class _Function(Frame):
                 callee = _Function(self.module, [statement], self)
                 callee._repeated(statement)
                 unit = statement.grain * statement.lanes
-                self._call(
-                    callee, (_steps_of(statement) + (unit - 1)) // unit if statement.threaded else None
-                )
+                parts = (_steps_of(statement) + (unit - 1)) // unit if statement.threaded else None
+                self._call(callee, parts, statement.shared_if)
             else:
                 self._repeated(statement)
         elif isinstance(statement, Copy):
@@ -121,10 +121,9 @@ class _Function(Frame):
         elif isinstance(statement, Tile):
             self._tile(statement)
         elif isinstance(statement, Transposition):
-            text = transposition_function(statement.target.dtype, statement.size)
-            self._call_on_block(
-                text, (statement.target, statement.source), statement.offsets, statement.row_strides
-            )
+            text = transposition_function(statement.target.dtype, statement.size, bool(statement.real))
+            sizes = [*statement.row_strides, *(statement.real or ())]
+            self._call_on_block(text, (statement.target, statement.source), statement.offsets, sizes)
         elif isinstance(statement, LibraryCall):
             for output, start in statement.outputs:
                 if start is not None:
@@ -202,7 +201,7 @@ class _Function(Frame):
 
     def _repeated(self, loop: Loop | While) -> None:
         runs = self.runs
-        self.runs *= -(-loop.steps // loop.lanes) if isinstance(loop, Loop) else _MANY_STEPS
+        self.runs *= -(-typical(loop.steps) // loop.lanes) if isinstance(loop, Loop) else _MANY_STEPS
         self.is_hot |= self.runs > 1
         if isinstance(loop, Loop):
             self._loop(loop)
@@ -213,11 +212,16 @@ class _Function(Frame):
 
     def _loop(self, loop: Loop) -> None:
         if loop.is_block:
-            begin, end = ("%begin", "%end") if loop.threaded else ("0", str(loop.steps))
-            with self._swapping(loop.body) as start_step, self.counting(begin, end, 1) as counter:
+            begin, end = ("%begin", "%end") if loop.threaded else ("0", self.size(loop.steps))
+            may_be_empty = not at_most(1, loop.steps)
+            with (
+                self.when(self.let(f"icmp slt i64 {begin}, {end}")) if may_be_empty else nullcontext(),
+                self._swapping(loop.body) as start_step,
+                self.counting(begin, end, 1) as counter,
+            ):
                 self.remember(loop.variable, Value(counter, INT64, 1, self.here()))
                 self.statements(start_step())
-                if loop.work > _WORK_BETWEEN_POLLS:
+                if not at_most(loop.work, _WORK_BETWEEN_POLLS):
                     self._poll(counter, loop.work // loop.steps)
             return
         candidates = self._accumulated(loop, 0, 1)
@@ -256,7 +260,11 @@ class _Function(Frame):
             total = self.let(f"call i64 @llvm.smin(i64 {last}, i64 {total})")
 
         def unless_empty(begin: str, end: str) -> AbstractContextManager[None]:
-            if loop.threaded or loop.limit:
+            if (
+                loop.threaded
+                or loop.limit
+                or not (at_most(1, loop.steps) and (lanes == 1 or not is_symbolic(loop.steps)))
+            ):
                 return self.when(self.let(f"icmp slt i64 {begin}, {end}"))
             return self.scope([], loop.writes, closed=False)
 
@@ -264,7 +272,9 @@ class _Function(Frame):
             first = loop.variable if lanes == 1 else variable(f"{loop.variable.attribute}_first", loop.steps)
             self.remember(first, Value(counter, INT64, 1, self.here()))
             self._body(loop, first, always_masked)
-            if loop.work > _WORK_BETWEEN_POLLS * _NEST_SPEEDUP:
+            # One symbolic pass over memory is over too soon to need a look.
+            is_brief = is_symbolic(loop.work) and all(isinstance(child, Store) for child in loop.body)
+            if not is_brief and not at_most(loop.work, _WORK_BETWEEN_POLLS * _NEST_SPEEDUP):
                 self.here()
                 work = loop.work // loop.steps * lanes // _NEST_SPEEDUP
                 self._poll(self.let(f"udiv i64 {counter}, {lanes}"), work)
@@ -284,9 +294,15 @@ class _Function(Frame):
             self.vector = None
 
     def _poll(self, counter: str, work: int) -> None:
-        period = 1 << (_WORK_BETWEEN_POLLS // max(work, 1)).bit_length() >> 1 or 1
+        period = larger(_WORK_BETWEEN_POLLS // larger(work, 1), 1)
         self.here()
-        is_due = self.let(f"icmp eq i64 {self.let(f'and i64 {counter}, {period - 1}')}, {period - 1}")
+        # The mask is one less than the greatest power of two that the period reaches.
+        if is_symbolic(period):
+            zeros = self.let(f"call i64 @llvm.ctlz(i64 {self.size(period)}, i1 true)")
+            mask = self.let(f"lshr i64 {2**63 - 1}, {zeros}")
+        else:
+            mask = str((1 << period.bit_length() - 1) - 1)
+        is_due = self.let(f"icmp eq i64 {self.let(f'and i64 {counter}, {mask}')}, {mask}")
         with self.when(is_due, unlikely=True):
             self._check(self.let("call i32 @pullback_poll(ptr %context)"))
 
@@ -325,11 +341,16 @@ class _Function(Frame):
     def _tile(self, tile: Tile) -> None:
         dtype = tile.out.dtype
         lanes = self.module.target.machine.vector_bytes // dtype.itemsize
-        text = tile_function(dtype, tile.rows, tile.columns, lanes, len(tile.levels))
+        ragged = tile.real and (
+            tile.real[0] is not index.index(tile.rows),
+            tile.real[1] is not index.index(tile.columns),
+        )
+        text = tile_function(dtype, tile.rows, tile.columns, lanes, len(tile.levels), ragged)
         sizes = [
             tile.out_row_stride,
             tile.left_row_stride,
             *[size for level in tile.levels for size in level],
+            *(tile.real or ()),
         ]
         self._call_on_block(text, (tile.out, tile.left, tile.right), tile.offsets, sizes)
 

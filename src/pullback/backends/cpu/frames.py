@@ -17,6 +17,7 @@ from pullback.backends.cpu.native import Processor
 from pullback.backends.cpu.units import Effort, Functions
 from pullback.backends.scopes import Value
 from pullback.backends.text import type_of
+from pullback.compiler import index
 from pullback.compiler.contracting import all_accesses, count_accesses
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
@@ -51,6 +52,8 @@ class Module:
         self.is_long = sum(statement.length for statement in program.body) > LONGEST_FUNCTION
         # The bytes before and after the arena and the scratch areas that loads may touch.
         self.margin = 0
+        # The place of each symbolic size in the program's last input, which holds their values.
+        self.sizes: dict[int, int] = {}
 
 
 class Frame(Accessor):
@@ -86,11 +89,23 @@ class Frame(Accessor):
         return self._argument(len(self.captured) - 1, kind)
 
     def outer_variable(self, variable: Expr) -> Value:
-        return Value(self._captured(variable, "i64"), INT64, 1, 0)
+        if self.caller is not None:
+            return Value(self._captured(variable, "i64"), INT64, 1, 0)
+        sizes, table = self.module.sizes, self.pointer(self.module.program.inputs[-1].storage)
+        slot = self.in_prologue(
+            f"getelementptr i64, ptr {table}, i64 {sizes.setdefault(variable.attribute, len(sizes))}"
+        )
+        return Value(self.in_prologue(f"load i64, ptr {slot}"), INT64, 1, 0)
+
+    def size(self, size: int) -> str:
+        """Return a size as an operand, which is there from the start of the function."""
+        return self.value(index.index(size)).text
 
     def may_read_around(self, storage: Tensor, distance: int) -> bool:
         plan, partner = self.module.plan, self.module.carries.get(storage, storage)
-        if distance > _WIDEST_MARGIN or not (partner in plan.arena or partner in plan.scratch):
+        if distance > _WIDEST_MARGIN or not (
+            partner in plan.arena.offsets or partner in plan.scratch.offsets
+        ):
             return False
         self.module.margin = max(self.module.margin, aligned(distance))
         return True
@@ -102,8 +117,10 @@ class Frame(Accessor):
 
     def _find(self, storage: Tensor) -> str:
         module, plan = self.module, self.module.plan
-        if storage in plan.scratch:
-            return self.in_prologue(f"getelementptr i8, ptr %scratch, i64 {plan.scratch[storage]}")
+        if storage in plan.scratch.offsets:
+            return self.in_prologue(
+                f"getelementptr i8, ptr %scratch, i64 {self.size(plan.scratch.offsets[storage])}"
+            )
         if storage in plan.stack and self.accesses[storage] == module.totals[storage]:
             size, unit = storage.nbytes * self.private.get(storage, 1), memory_dtype(storage)
             alignment = min(ALIGNMENT, 1 << max(size - 1, 1).bit_length())
@@ -115,7 +132,9 @@ class Frame(Accessor):
         self.arena = self.arena or self._argument(
             len(module.program.inputs) + len(module.program.outputs), "ptr"
         )
-        return self.in_prologue(f"getelementptr i8, ptr {self.arena}, i64 {plan.arena[storage]}")
+        return self.in_prologue(
+            f"getelementptr i8, ptr {self.arena}, i64 {self.size(plan.arena.offsets[storage])}"
+        )
 
     def _check(self, status: str) -> None:
         """Leave the function if a status is a failure."""
@@ -137,18 +156,27 @@ class Frame(Accessor):
             self.do(f"store {word}, ptr {self.let(f'getelementptr i64, ptr {slots}, i64 {position}')}")
         return slots
 
-    def _call(self, callee: Frame, parts: Expr | None = None) -> None:
-        """Call a function, or have the threads call it for each of `parts`."""
-        count = parts and self.value(parts).text
+    def _call(self, callee: Frame, parts: Expr | None = None, shared_if: Expr | None = None) -> None:
+        """Call a function, or have the threads call it for each of `parts`, unless `shared_if` is false."""
+        count, is_shared = (x and self.value(x).text for x in (parts, shared_if))
         name = self.module.functions.define("i32", callee.text(), callee.effort)
         arguments = self._list(callee.captured)
-        if parts:
-            job = f"ptr {name}, ptr {arguments}, i64 {count}"
-            status = self.let(f"call i32 @pullback_parallel(ptr %context, {job}, ptr %scratch)")
-        else:
-            status = self.let(f"call i32 {name}(ptr {arguments}, i64 0, i64 0, ptr %scratch, ptr %context)")
+        alone = f"call i32 {name}(ptr {arguments}, i64 0, i64 {count or 0}, ptr %scratch, ptr %context)"
+        shared = f"call i32 @pullback_parallel(ptr %context, ptr {name}, ptr {arguments}, i64 {count}, ptr %scratch)"
+        status = self._either(is_shared, shared, alone) if is_shared else self.let(shared if parts else alone)
         if callee.may_fail:
             self._check(status)
+
+    def _either(self, test: str, *calls: str) -> str:
+        """Return the status of the first call if `test` holds, and else of the second."""
+        name, arms = self.fresh("either"), []
+        self.do(f"br i1 {test}, label %{name}.0, label %{name}.1")
+        for number, call in enumerate(calls):
+            self.label(f"{name}.{number}")
+            arms.append(f"[{self.let(call)}, %{name}.{number}]")
+            self.do(f"br label %{name}")
+        self.label(name)
+        return self.let(f"phi i32 {', '.join(arms)}")
 
     @contextmanager
     def _swapping(self, body: Sequence[Statement]) -> Iterator[Callable[[], Sequence[Statement]]]:
@@ -176,4 +204,6 @@ class Frame(Accessor):
 
     def _copy(self, copy: Copy) -> None:
         target, source = self.pointer(copy.target.storage), self.pointer(copy.source.storage)
-        self.do(f"call void @llvm.memcpy(ptr {target}, ptr {source}, i64 {copy.target.nbytes}, i1 false)")
+        self.do(
+            f"call void @llvm.memcpy(ptr {target}, ptr {source}, i64 {self.size(copy.target.nbytes)}, i1 false)"
+        )

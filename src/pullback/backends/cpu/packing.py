@@ -10,6 +10,7 @@ from pullback.compiler.expression import Expr, variable
 from pullback.compiler.graph import Tensor
 from pullback.compiler.statements import Loop, Statement, Store, Transposition
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic, typical
 
 # Up to this stride, wide accesses and shuffles are quicker than a gather or a scatter.
 LONGEST_SHUFFLED_STRIDE = 10
@@ -53,10 +54,13 @@ class Packer:
         if any(atom.op != "variable" for atom in index.split(offset)[0]):
             return 0
         moving = [at for at, loop in enumerate(loops) if loop.variable.variables & offset.variables]
-        uses = prod(loop.steps for at, loop in enumerate(loops[: moving[-1]]) if at not in moving)
+        uses = prod(typical(loop.steps) for at, loop in enumerate(loops[: moving[-1]]) if at not in moving)
         uses *= prod(place.steps for place in self._invariant_in(tensor, offset))
         across = [loops[at].variable for at in moving]
-        if uses < _FEWEST_USES and abs(index.stride(offset, vector.variable) or 0) <= LONGEST_SHUFFLED_STRIDE:
+        if (
+            uses < _FEWEST_USES
+            and abs(typical(index.stride(offset, vector.variable) or 0)) <= LONGEST_SHUFFLED_STRIDE
+        ):
             return 0
         return (
             uses
@@ -110,14 +114,12 @@ def _block(
 ) -> tuple[Expr, int] | None:
     """Return the axis that runs through a load's memory, and the size of blocks that swap it with `along`."""
     adjacent = [axis for axis in axes if axis is not along and index.stride(offset, axis) == 1]
-    across = max(adjacent, key=index.extent, default=None)
+    across = max(adjacent, key=lambda axis: typical(index.extent(axis)), default=None)
     if across is None or tensor.dtype in dtypes.COMPLEX or tensor.dtype.itemsize < 4:
         return None
-    fits = min(index.extent(along), index.extent(across))
+    fits = min(typical(index.extent(along)), typical(index.extent(across)))
     size = min(1 << fits.bit_length() - 1, machine.vector_bytes // tensor.dtype.itemsize)
-    return (
-        (across, size) if fits >= _SMALLEST_BLOCK and 0 <= offset.low and offset.high < tensor.size else None
-    )
+    return (across, size) if fits >= _SMALLEST_BLOCK and index.is_within(offset, tensor.size) else None
 
 
 def as_transposition(machine: Machine, nest: Loop) -> Loop | None:
@@ -151,12 +153,14 @@ def as_transposition(machine: Machine, nest: Loop) -> Loop | None:
         -(-index.extent(axis) // size) if axis in (along, across) else index.extent(axis) for axis in axes
     )
     task = variable("block", prod(counts))
-    # The last block moves back to fit, and copies some elements again.
-    firsts = {
-        axis: scalar.apply("min", at * size, index.extent(axis) - size) if axis in (along, across) else at
-        for axis, at in zip(axes, index.unflatten(task, counts), strict=True)
-    }
+    firsts = dict(zip(axes, index.unflatten(task, counts), strict=True))
+    for axis in (along, across):
+        firsts[axis] *= size
+        if not is_symbolic(index.extent(axis)):  # The last block moves back to fit, and copies some again.
+            firsts[axis] = scalar.apply("min", firsts[axis], index.extent(axis) - size)
+    rows, columns = (scalar.apply("min", index.extent(axis) - firsts[axis], size) for axis in (along, across))
+    real = None if rows is columns is index.index(size) else (rows, columns)
     target, start = (scalar.substitute(offset, firsts) for offset in offsets)
     return Loop(
-        task, [Transposition(store.tensor, source, (target, start), size, (target_row, source_row))], 1
+        task, [Transposition(store.tensor, source, (target, start), size, (target_row, source_row), real)], 1
     )

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import groupby
+from math import ceil
 
 from pullback.backends.cpu.costs import Costs
 from pullback.backends.cpu.packing import Packer, Surrounding, as_transposition
-from pullback.compiler import scalar
+from pullback.compiler import index, scalar
 from pullback.compiler.builder import Machine
 from pullback.compiler.contracting import all_accesses, confinements, contract, count_accesses
-from pullback.compiler.expression import variable
+from pullback.compiler.expression import Expr, variable
 from pullback.compiler.graph import Tensor
 from pullback.compiler.reshaping import substituted
 from pullback.compiler.statements import (
@@ -25,6 +26,7 @@ from pullback.compiler.statements import (
     descendants,
     is_nest,
 )
+from pullback.core.dimensions import at_most, typical
 
 # Sharing a loop costs about half a microsecond if the workers are awake, as they are in a program with much
 # work, and ten times that if not. These are instructions.
@@ -50,8 +52,14 @@ class _Scheduler:
     def __init__(self, program: Program, machine: Machine) -> None:
         self.machine, self.totals = machine, all_accesses(program)
         self.private: dict[Tensor, int] = {}
-        work = sum(statement.work for statement in program.body)
-        self.smallest_shared = _SMALLEST_SHARED if work >= _MUCH_WORK else _SMALLEST_SHARED_ALONE
+        self.work = index.index(sum(statement.work for statement in program.body))
+
+    def _repays_threads(self, work: int, factor: float = 1) -> Expr:
+        """Return the test whether `work / factor` instructions are worth sharing. Often it is a constant."""
+        awake, alone = (
+            index.index(work) >= ceil(least * factor) for least in (_SMALLEST_SHARED, _SMALLEST_SHARED_ALONE)
+        )
+        return alone | (awake & (self.work >= _MUCH_WORK))
 
     def block(
         self, statements: Sequence[Statement], around: tuple[Surrounding, ...], may_share: bool
@@ -62,7 +70,11 @@ class _Scheduler:
                 scheduled += self._nest(statement, around, may_share)
             elif statement.children:
                 scheduled += self._around_blocks(statement, around, may_share)
-            elif type(statement) is Copy and may_share and statement.target.nbytes >= _SMALLEST_SHARED_COPY:
+            elif (
+                type(statement) is Copy
+                and may_share
+                and not at_most(statement.target.nbytes + 1, _SMALLEST_SHARED_COPY)
+            ):
                 at = variable("i0", statement.target.size)
                 store = Store(statement.target, at, statement.source.load(at), scalar.all_of())
                 scheduled += self._nest(Loop(at, [store], 1, True), around, may_share, is_copy=True)
@@ -73,8 +85,9 @@ class _Scheduler:
     def _around_blocks(
         self, statement: Statement, around: tuple[Surrounding, ...], may_share: bool
     ) -> list[Statement]:
-        threaded = may_share and isinstance(statement, Loop) and self._is_worth_sharing(statement)
-        steps = statement.work // max(sum(child.work for child in statement.children), 1)
+        test = self._is_worth_sharing(statement) if may_share and isinstance(statement, Loop) else _never()
+        threaded = test is not _never()
+        steps = typical(statement.work) // max(sum(typical(child.work) for child in statement.children), 1)
         place = Surrounding(
             steps, statement.variable.variables if isinstance(statement, Loop) else 0, statement.writes
         )
@@ -82,7 +95,8 @@ class _Scheduler:
             lambda body: self.block(body, (*around, place), may_share and not threaded)
         )
         if threaded and isinstance(scheduled, Loop):
-            scheduled.threaded, before = True, count_accesses([statement])
+            _share(scheduled, test)
+            before = count_accesses([statement])
             for storage in scheduled.writes:
                 if before[storage] == self.totals[storage]:
                     self.private.setdefault(storage, 1)
@@ -96,15 +110,15 @@ class _Scheduler:
             statement for nest in nests for statement in self._nest(nest, around, may_share, is_copy=True)
         ]
 
-    def _is_worth_sharing(self, loop: Loop) -> bool:
-        kinds = (
-            {type(inner) for inner in descendants(loop.body)}
-            if loop.grain and loop.steps >= 4
-            else {HostCall}
-        )
+    def _is_worth_sharing(self, loop: Loop) -> Expr:
+        if not loop.grain or typical(loop.steps) < 4:
+            return _never()
+        kinds = {type(inner) for inner in descendants(loop.body)}
         # Libraries have threads of their own. Work counts in full where a loop's length is unknown.
-        return not kinds & {HostCall, LibraryCall} and loop.work >= self.smallest_shared * (
-            1 if While in kinds else 8
+        return (
+            _never()
+            if kinds & {HostCall, LibraryCall}
+            else self._repays_threads(loop.work, 1 if While in kinds else 8)
         )
 
     def _costs(self, nest: Loop, around: tuple[Surrounding, ...], is_copy: bool = False) -> Costs:
@@ -125,12 +139,12 @@ class _Scheduler:
             return self.block(parts, around, may_share)
         for loop, lanes in costs.best.lanes.items():
             loop.lanes = lanes
-        shared = set(self._shared_loops(nest, costs)) if may_share else set()
-        for loop in shared:
-            loop.threaded = True
+        shared = dict(self._shared_loops(nest, costs)) if may_share else {}
+        for loop, test in shared.items():
+            _share(loop, test)
         # What a thread keeps to itself must not be read by the threads of a loop further in.
         confined = {
-            x: where for x, where in costs.confined.items() if not shared or shared.intersection(where.loops)
+            x: where for x, where in costs.confined.items() if not shared or shared.keys() & where.loops
         }
         nest, private = contract(nest, confined)
         self.private.update(private)
@@ -141,7 +155,7 @@ class _Scheduler:
         self, nest: Loop, costs: Costs, around: tuple[Surrounding, ...]
     ) -> list[Statement] | None:
         """Move the work that is done once for each row into loops of its own, if vectorising it pays."""
-        scalars = nest.steps * sum(child.work for child in nest.body if isinstance(child, Store))
+        scalars = typical(nest.steps) * sum(child.work for child in nest.body if isinstance(child, Store))
         if (
             not nest.vectorisable
             or nest in costs.best.lanes
@@ -154,7 +168,9 @@ class _Scheduler:
             or sum(self._costs(loop, around).best.cost for loop in loops) > 0.85 * costs.best.cost
         ):
             return None
-        rows = next((rows for rows in _STRIPS if nest.steps % rows == 0 and nest.steps >= 4 * rows), None)
+        rows = next(
+            (rows for rows in _STRIPS if nest.steps % rows == 0 and typical(nest.steps) >= 4 * rows), None
+        )
         if rows is None or nest.grain != 1:
             return list(loops)
         name = nest.variable.attribute
@@ -165,15 +181,24 @@ class _Scheduler:
         ]
         return [Loop(strip, loops, 1)]
 
-    def _shared_loops(self, loop: Loop, costs: Costs) -> Iterator[Loop]:
-        if costs.chosen[loop] < self.smallest_shared:
+    def _shared_loops(self, loop: Loop, costs: Costs) -> Iterator[tuple[Loop, Expr]]:
+        test = self._repays_threads(loop.work, max(typical(loop.work), 1) / max(costs.chosen[loop], 1))
+        if test is _never():
             return
-        if loop.grain and loop.steps > loop.grain * loop.lanes:
-            yield loop
+        if loop.grain and not at_most(loop.steps, loop.grain * loop.lanes):
+            yield loop, test
         elif loop.lanes == 1:
             for child in loop.body:
                 if isinstance(child, Loop):
                     yield from self._shared_loops(child, costs)
+
+
+def _never() -> Expr:
+    return ~scalar.all_of()
+
+
+def _share(loop: Loop, test: Expr) -> None:
+    loop.threaded, loop.shared_if = True, None if test is scalar.all_of() else test
 
 
 def _with_shorter_chains(statement: Statement) -> Statement:
@@ -195,7 +220,7 @@ def _with_shorter_chains(statement: Statement) -> Statement:
         or not isinstance(store, Store)
         or store.length > _LONGEST_CHAINED
         or statement.steps % _TERMS
-        or statement.steps < 8 * _TERMS
+        or typical(statement.steps) < 8 * _TERMS
     ):
         return statement
     assert store.combine

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.backends.cache import cached, key_of
-from pullback.backends.cpu.boundary import Interface, make_builtin
+from pullback.backends.cpu.boundary import Interface
 from pullback.backends.cpu.compilation import Loaded, translate
 from pullback.backends.cpu.native import processor
 from pullback.compiler import index, scalar
@@ -60,7 +60,7 @@ class _Nest:
         loaded = Loaded(
             cached(key_of(program_text(program), *target), lambda: translate(program, target)), {}
         )
-        return make_builtin(loaded, loaded.needs, Interface([None] * len(program.inputs), [], [], [], None))
+        return loaded.builtin(Interface([None] * len(program.inputs), [], [], [], None))
 
 
 def _lanes(*element_dtypes: DType) -> int:

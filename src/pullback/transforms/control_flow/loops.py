@@ -7,11 +7,12 @@ from typing import Any
 
 from pullback.core import dtypes
 from pullback.core.config import settings
+from pullback.core.dimensions import Dimension, at_most, is_symbolic, larger
 from pullback.core.jaxpr import Jaxpr
 from pullback.core.pytree import PyTreeDef, tree_flatten, tree_map, treedef_tuple
 from pullback.core.staging import hoist_tracers
 from pullback.core.tracing import is_concrete, known_value
-from pullback.core.types import ShapedArray, canonical_axis
+from pullback.core.types import ShapedArray, as_shape, canonical_axis
 from pullback.core.values import Array, as_array, to_user
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import concatenate, pad, slice_in_dim
@@ -79,7 +80,7 @@ def _scan_length(xs: Sequence[Array], length: Any) -> int:
         raise ValueError(
             f"scan got value with no leading axis to scan over: {', '.join(str(x.aval) for x in xs)}."
         )
-    lengths = {x.shape[0] for x in xs} | (set() if length is None else {operator.index(length)})
+    lengths = {x.shape[0] for x in xs} | (set() if length is None else set(as_shape(length)))
     if not lengths:
         raise ValueError("scan got no values to scan over and `length` not provided. Give one or the other.")
     if len(lengths) > 1 or min(lengths) < 0:
@@ -197,6 +198,9 @@ def fori_loop(
     lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
 ) -> Any:
     """Replace the value by `body_fun(i, value)` for each `i` from `lower` up to `upper`, and return it."""
+    if is_symbolic(lower, upper) and all(type(bound) in (int, Dimension) for bound in (lower, upper)):
+        state, length = (as_array(lower), init_val), larger(upper - lower, 0)
+        return _scan("fori_loop", body_fun, _counted_step, state, None, length, False, unroll or 1)[0][1]
     bounds = as_array(lower), as_array(upper)
     strong = {bound.dtype for bound in bounds if not bound.weak_type}
     if len(strong) > 1 or any(bound.shape for bound in bounds):
@@ -220,8 +224,8 @@ def fori_loop(
         )[0][1]
     if unroll not in (None, False, 1):
         raise ValueError("Can only use `unroll` in `fori_loop` if the loop bounds are statically known.")
-    state = (*[convert(bound, dtype, weak) for bound in bounds], init_val)
-    return _while("fori_loop", _below_bound, body_fun, _bounded_step, state)[2]
+    bounded = (*[convert(bound, dtype, weak) for bound in bounds], init_val)
+    return _while("fori_loop", _below_bound, body_fun, _bounded_step, bounded)[2]
 
 
 def _mapped_step(f: Function, args: Sequence[Any], _: object) -> Any:
@@ -238,7 +242,7 @@ def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
         return _scan("map", f, _mapped_step, (), xs, None, False, 1)[1]
     arrays, treedef = flatten_arrays(xs, "map: xs")
     length = _scan_length(arrays, None)
-    if not 0 < batch_size < length:
+    if batch_size <= 0 or at_most(length, batch_size):
         return vmap(f)(xs)
     whole = length - length % batch_size
     batches = [
@@ -246,7 +250,7 @@ def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
     ]
     ys = _scan("map", f, _batched_step, (), treedef.unflatten(batches), None, False, 1)[1]
     parts = [tree_map(lambda y: reshape(y, (whole, *y.shape[2:])), ys)]
-    if whole < length:
+    if whole != length:
         parts.append(vmap(f)(treedef.unflatten([slice_in_dim(x, whole, length) for x in arrays])))
     return tree_map(lambda *ys: concatenate(ys, 0), *parts)
 

@@ -10,6 +10,7 @@ from typing import Any
 from pullback.compiler.builder import Builder
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
+from pullback.core.dimensions import typical
 from pullback.core.jaxpr import Jaxpr, JaxprEqn, Var, jaxpr_as_fun, per_jaxpr, subjaxprs
 from pullback.core.lists import Flags, any_of, cut, interleave, partition, settle
 from pullback.core.primitive import BatchAxis, builtin, builtin_primitives
@@ -20,7 +21,7 @@ from pullback.core.values import Array
 from pullback.primitives.elementwise import select
 from pullback.primitives.reductions import reduce_or_p
 from pullback.primitives.slicing import concatenate, slice_in_dim
-from pullback.primitives.structure import broadcast_in_dim, reshape
+from pullback.primitives.structure import broadcast_in_dim, broadcast_to, reshape
 from pullback.transforms.batching import (
     NO_AXIS_NAME,
     Dims,
@@ -120,7 +121,12 @@ class While(HigherOrder):
             )
         flags = batched_flags(test_dims + body_dims) + (True,) * len(carry_dims)
         args = to_front(axis, args, dims, flags)
-        tiled = axis.size >= 2 * _TILE and axis.name is NO_AXIS_NAME and _is_plain(test) and _is_plain(body)
+        tiled = (
+            typical(axis.size) >= 2 * _TILE
+            and axis.name is NO_AXIS_NAME
+            and _is_plain(test)
+            and _is_plain(body)
+        )
         return (_tile_by_tile if tiled else _until_all_finish)(axis, args, flags, params), [0] * len(
             carry_dims
         )
@@ -223,9 +229,10 @@ def _tile_by_tile(axis: BatchAxis, args: Sequence[Array], flags: Flags, params: 
     shared, batched = partition(flags, args)
 
     def cut_into_tiles(x: Array) -> Array:
-        # Repeating real members fills the last tile with loops that are known to end.
-        filled = concatenate([x, slice_in_dim(x, 0, -axis.size % _TILE)], 0) if axis.size % _TILE else x
-        return reshape(filled, (tiles, _TILE, *x.shape[1:]))
+        # Repeating a real member fills the last tile with loops that are known to end.
+        if missing := tiles * _TILE - axis.size:
+            x = concatenate([x, broadcast_to(slice_in_dim(x, 0, 1), (missing, *x.shape[1:]))], 0)
+        return reshape(x, (tiles, _TILE, *x.shape[1:]))
 
     def one_tile(*operands: Array) -> list[Array]:
         return _until_all_finish(

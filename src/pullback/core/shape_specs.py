@@ -1,0 +1,302 @@
+"""Shape specifications such as "(2*n + m, 5)": reading them, and finding the symbols' values in real shapes."""
+
+import ast
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+from pullback.core.dimensions import (
+    LARGEST_SYMBOL,
+    Dimension,
+    Size,
+    Symbol,
+    at_most,
+    dimension,
+    evaluate,
+    is_symbolic,
+    larger,
+    linear_parts,
+    smaller,
+    symbols_in,
+)
+from pullback.core.types import Shape
+
+# These bound the time that any text can take.
+LONGEST_SPECIFICATION = 2000
+MOST_CONSTRAINTS = 32
+_DEEPEST = 100
+_MOST_TERMS = 64
+_HIGHEST_DEGREE = 8
+_MOST_SYMBOLS = 16
+
+# Each name gets this prefix, so that Python's keywords can name dimensions.
+_PREFIX = "size_"
+_FUNCTIONS: dict[Any, Callable[[Size, Size], Size]] = {
+    ast.Add: lambda x, y: x + y,
+    ast.Sub: lambda x, y: x - y,
+    ast.Mult: lambda x, y: x * y,
+    ast.FloorDiv: lambda x, y: x // y,
+    ast.Mod: lambda x, y: x % y,
+    "floordiv": lambda x, y: x // y,
+    "mod": lambda x, y: x % y,
+    "min": smaller,
+    "max": larger,
+}
+
+
+def _syntax(text: str) -> ast.expr:
+    if not isinstance(text, str):
+        raise TypeError(f'A shape specification is a string such as "(n, 5)", but got {text!r}.')
+    if len(text) > LONGEST_SPECIFICATION:
+        raise _refusal(text[:40] + "...", f"is longer than {LONGEST_SPECIFICATION} characters")
+    if not re.fullmatch(r"[\w\s.,()+\-*/%^<>=]*", text, re.ASCII) or re.search(
+        r"\d[A-Za-z_]", re.sub(r"\b[A-Za-z_]\w*", "", text)
+    ):
+        raise _refusal(text, "cannot be read")
+    try:
+        return ast.parse(
+            "(" + re.sub(r"\b(?=[A-Za-z_])", _PREFIX, text.replace("^", "**")) + ")", mode="eval"
+        ).body
+    except (SyntaxError, RecursionError, MemoryError):
+        raise _refusal(text, "cannot be read") from None
+
+
+@lru_cache(maxsize=256)
+def _entries(text: str) -> tuple[Sequence[ast.expr], bool]:
+    """Return the sizes of a shape, and whether it ends in an ellipsis."""
+    syntax = _syntax(text)
+    nodes = syntax.elts if isinstance(syntax, ast.Tuple) else [syntax]
+    is_open = bool(nodes) and isinstance(nodes[-1], ast.Constant) and nodes[-1].value is ...
+    return nodes[: len(nodes) - is_open], is_open
+
+
+def _refusal(text: str, cause: str) -> ValueError:
+    return ValueError(
+        f"The shape specification {text!r} {cause}. Write sizes with names, integers, +, -, *, //, %, min and "
+        'max, as in "(2*n + m, 5)".'
+    )
+
+
+def _name(node: ast.expr) -> str | None:
+    return node.id.removeprefix(_PREFIX) if isinstance(node, ast.Name) else None
+
+
+def _size(text: str, node: ast.expr, named: Callable[[str], Size], depth: int = 0) -> Size:
+    def inner(node: ast.expr) -> Size:
+        return _size(text, node, named, depth + 1)
+
+    def bounded(size: Size) -> Size:
+        terms = size.terms if isinstance(size, Dimension) else {(): size}
+        is_long = len(terms) > _MOST_TERMS or len(str(size)) > LONGEST_SPECIFICATION
+        if is_long or any(
+            len(monomial) > _HIGHEST_DEGREE or abs(count) >= 2**63 for monomial, count in terms.items()
+        ):
+            raise _refusal(text, "has a size that is too large or too intricate")
+        if len(set(symbols_in(size))) > _MOST_SYMBOLS:
+            raise _refusal(text, f"has a size with more than {_MOST_SYMBOLS} symbols")
+        return size
+
+    if depth > _DEEPEST:
+        raise _refusal(text, f"nests more than {_DEEPEST} operations")
+    try:
+        match node:
+            case ast.Constant(value=int(value)):
+                return bounded(value)
+            case ast.Name() if (name := _name(node)) != "_":
+                return named(name or "")
+            case ast.UnaryOp(op=ast.USub()):
+                return -inner(node.operand)
+            case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int(count))) if count <= _HIGHEST_DEGREE:
+                power, base = 1, inner(node.left)
+                for _ in range(count):
+                    power = bounded(power * base)
+                return power
+            case ast.BinOp() if type(node.op) in _FUNCTIONS:
+                return bounded(_FUNCTIONS[type(node.op)](inner(node.left), inner(node.right)))
+            case ast.Call(args=[left, right], keywords=[]) if _name(node.func) in _FUNCTIONS:
+                return bounded(_FUNCTIONS[_name(node.func)](inner(left), inner(right)))
+    except ZeroDivisionError:
+        raise _refusal(text, "divides by zero") from None
+    raise _refusal(text, "cannot be read")
+
+
+class SymbolicScope:
+    """The symbols that obey some constraints, such as "n >= 4", "n <= m" or "k == 2*n".
+
+    Symbols with the same name and the same constraints are the same, whichever scope made them.
+    """
+
+    def __init__(self, constraints_str: Sequence[str] = ()) -> None:
+        if isinstance(constraints_str, str) or len(constraints_str) > MOST_CONSTRAINTS:
+            raise ValueError(
+                f'constraints must be a sequence of up to {MOST_CONSTRAINTS} strings such as "n >= 4".'
+            )
+        self.constraints = tuple(constraints_str)
+        self._sizes: dict[str, Size] = {}
+        # Each with its text: sizes, in symbols without constraints, that must not be negative.
+        self._facts: list[tuple[str, Size]] = []
+        comparisons = [(text, self._comparison(text)) for text in self.constraints]
+        definitions: dict[str, Size] = {}
+
+        def plain(name: str) -> Size:
+            return definitions[name] if name in definitions else dimension(Symbol(name))
+
+        used: set[str] = set()
+        for text, (left, relation, right) in comparisons:
+            if relation is ast.Eq:
+                size = _size(text, right, plain)
+                used.update(symbol.name for symbol in symbols_in(size))
+                if (name := _name(left)) is None or name in used or name in definitions:
+                    raise ValueError(
+                        f"The constraint {text!r} is not supported. An equality defines the one symbol on its "
+                        'left, before any other equality uses it: write "n == 2*k" for an even n.'
+                    )
+                definitions[name] = size
+        for text, (left, relation, right) in comparisons:
+            if relation is not ast.Eq:
+                difference = _size(text, left, plain) - _size(text, right, plain)
+                difference *= 1 if relation in (ast.Gt, ast.GtE) else -1
+                self._facts.append((text, difference - (relation in (ast.Gt, ast.Lt))))
+                if at_most(self._facts[-1][1], -1):
+                    raise ValueError(f"The constraint {text!r} cannot hold for symbols of at least 1.")
+        for name in sorted({symbol.name for _, fact in self._facts for symbol in symbols_in(fact)}):
+            self._sizes[name] = dimension(self._bounded(name))
+        self._sizes |= {name: evaluate(size, self._sizes) for name, size in definitions.items()}
+
+    @staticmethod
+    def _comparison(text: str) -> tuple[ast.expr, type, ast.expr]:
+        match _syntax(text):
+            case ast.Compare(left=left, ops=[relation], comparators=[right]) if not isinstance(
+                relation, ast.NotEq
+            ):
+                return left, type(relation), right
+        raise ValueError(
+            f'The constraint {text!r} must compare two sizes with >=, <= or ==, as "n >= 4" does.'
+        )
+
+    def _bounded(self, name: str) -> Symbol:
+        """Return the symbol with the bounds of the constraints in which it comes last and is linear."""
+        lower, upper = [1], [LARGEST_SYMBOL]
+        for _, fact in self._facts:
+            slope, rest = linear_parts(fact, Symbol(name))
+            if type(slope) is int and slope and all(symbol.name < name for symbol in symbols_in(rest)):
+                rest = evaluate(rest, self._sizes)
+                (lower if slope > 0 else upper).append(-(rest // slope) if slope > 0 else rest // -slope)
+        return Symbol(name, tuple(lower), tuple(upper))
+
+    def size(self, text: str) -> Size:
+        """Return the one size that `text` spells."""
+        return _size(text, _syntax(text), self._named)
+
+    def _named(self, name: str) -> Size:
+        return self._sizes[name] if name in self._sizes else dimension(Symbol(name))
+
+    def shape(self, text: str, like: Sequence[Size] | None = None) -> Shape:
+        """Return the shape that `text` spells. `_` takes one size from `like`, and a last `...` all others."""
+        nodes, is_open = _entries(text)
+        if like is None and (is_open or "_" in map(_name, nodes)):
+            raise ValueError(
+                f"The shape specification {text!r} has a placeholder, but there is no shape to fill it from. Spell out each size."
+            )
+        if like is not None and (len(like) < len(nodes) if is_open else len(like) != len(nodes)):
+            raise ValueError(
+                f"The shape specification {text!r} has {'at least ' * is_open}{len(nodes)} dimensions, but the "
+                f"shape {tuple(like)} has {len(like)}."
+            )
+        like = like or ()
+        sizes = [
+            like[at] if _name(node) == "_" else _size(text, node, self._named)
+            for at, node in enumerate(nodes)
+        ]
+        if any(size is None or at_most(size, -1) for size in sizes):
+            raise _refusal(text, "has a size that is negative or missing")
+        return (*sizes, *like[len(nodes) :])
+
+    def describes(self, text: str, shape: Shape) -> bool:
+        """Tell whether `text` spells this shape."""
+        nodes, is_open = _entries(text)
+        return (len(nodes) <= len(shape) if is_open else len(nodes) == len(shape)) and self.shape(
+            text, shape
+        ) == shape
+
+    def broken_constraint(self, values: Mapping[str, Size]) -> str | None:
+        """Return a constraint that these values of the symbols are not known to obey, if there is one."""
+        for text, fact in self._facts:
+            if all(symbol.name in values for symbol in symbols_in(fact)) and not at_most(
+                0, evaluate(fact, values)
+            ):
+                return text
+        return None
+
+
+class Argument(NamedTuple):
+    """What messages call an array, the shape that it should have, and the one that it has."""
+
+    name: str
+    specified: Shape
+    actual: Shape
+
+
+def solve(call: str, arguments: Sequence[Argument], scope: SymbolicScope) -> dict[str, Size]:
+    """Return the value of each symbol, or raise an error that names the argument and the dimension at fault."""
+    values: dict[str, Size] = {}
+    origins: dict[str, str] = {}
+
+    def misfit(argument: Argument, cause: str) -> ValueError:
+        return ValueError(
+            f"{call}: the argument {argument.name} has the shape {argument.actual}, which does not fit its "
+            f"specification {argument.specified}: {cause}. Pass another shape, or change the specification."
+        )
+
+    for argument in arguments:
+        if len(argument.specified) != len(argument.actual):
+            raise misfit(argument, f"it should have {len(argument.specified)} dimensions")
+    pending = [(argument, axis) for argument in arguments for axis in range(len(argument.actual))]
+    while pending:
+        unsolved = []
+        for argument, axis in pending:
+            size, actual = argument.specified[axis], argument.actual[axis]
+            unknown = {symbol for symbol in symbols_in(size) if symbol.name not in values}
+            if len(unknown) == 1:
+                [symbol] = unknown
+                parts = linear_parts(size, symbol)
+                slope, rest = (evaluate(part, values) for part in parts)
+                if slope != 0 and not any(symbol in symbols_in(part) for part in parts):
+                    value = (actual - rest) // slope
+                    if slope * value + rest != actual or not at_most(1, value):
+                        raise misfit(
+                            argument,
+                            f"dimension {axis} is {actual}, which {size} is for no whole {symbol.name} >= 1{_known(size, values, origins)}",
+                        )
+                    if not is_symbolic(value) and value > LARGEST_SYMBOL:
+                        raise misfit(
+                            argument, f"dimension {axis} makes {symbol.name} larger than {LARGEST_SYMBOL}"
+                        )
+                    values[symbol.name], origins[symbol.name] = value, f"dimension {axis} of {argument.name}"
+                    continue
+            if unknown:
+                unsolved.append((argument, axis))
+            elif evaluate(size, values) != actual:
+                raise misfit(
+                    argument,
+                    f"dimension {axis} is {actual}, not {evaluate(size, values)}{_known(size, values, origins)}",
+                )
+        if len(unsolved) == len(pending):
+            argument, axis = pending[0]
+            raise ValueError(
+                f"{call}: the symbols in {argument.specified[axis]}, dimension {axis} of the argument {argument.name}, "
+                "cannot be found from the arguments' shapes. Let each appear in some dimension as the only new "
+                "symbol, times a factor and plus an offset."
+            )
+        pending = unsolved
+    if text := scope.broken_constraint(values):
+        known = _known(prod(dimension(Symbol(name)) for name in values), values, origins)
+        raise ValueError(f"{call}: the arguments' shapes do not obey the constraint {text!r}{known}.")
+    return values
+
+
+def _known(size: Size, values: Mapping[str, Size], origins: Mapping[str, str]) -> str:
+    names = sorted({symbol.name for symbol in symbols_in(size)} & values.keys())
+    return f" ({'; '.join(f'{name} = {values[name]} from {origins[name]}' for name in names)})" * bool(names)
