@@ -58,6 +58,11 @@ class Evaluation:
         return evaluate(size, self.sizes)
 
     def results(self):
+        for [(target, body)] in [lines for symbol, lines in self.lines.items() if symbol.role == "condition"]:
+            # Only the first step of a `while` is sure to be taken.
+            sizes = [1 if index.data.size is None else self.size(index.data.size) for index in target.args]
+            for at in np.ndindex(*sizes):
+                self.value(body, dict(zip(target.args, at)))
         return [self.array(symbol, ()) for symbol in list(self.lines) if symbol.role == "result"]
 
     def array(self, symbol, steps):

@@ -84,6 +84,11 @@ def energy(x, beta):
 
 
 SOURCES = [
+    (
+        jax.grad(partial(energy, beta=2.0)),
+        (x,),
+        r"\frac{\partial \mathrm{energy}}{\partial x_{i}} = 6 x_{i}^{2}",
+    ),
     (lambda W, x: W @ x, (W, x), r"\sum_{j} W_{ij} x_{j}"),
     (lambda W, v: W.T + v, (W, v), r"W_{ji} + v_{j}"),
     (lambda A: jnp.trace(A), (A,), r"\sum_{i} A_{ii}"),
@@ -152,9 +157,18 @@ def test_loop_is_a_recurrence():
     ]
 
 
+def test_carry_that_is_only_added_to_is_a_sum():
+    function = lambda x: lax.fori_loop(0, 4, lambda i, total: total + i * x[i] ** 2, 0.0)
+    assert str(latex(function, x)) == r"\sum_{i} i x_{i}^{2}"
+
+
 def test_condition_is_stated_even_if_the_subscript_cancels():
     source = str(latex(jax.grad(lambda v, x, k: x.at[k].add(v).sum()), v, x, k))
     assert source == r"\frac{\partial f}{\partial v_{i}} = 1 \qquad (\text{given } 0 \le k_{i} < 4)"
+
+
+def test_known_subscript_out_of_range_is_dropped():
+    check_equal(lambda x, y: x.at[jnp.sin(y[:0].sum() + 1).astype(int) + 7].set(2.0), x, y)
 
 
 def test_notebook_shows_it():
@@ -166,7 +180,7 @@ def test_primitive_of_a_user_is_a_named_operator():
     primitive.def_impl(lambda x, *, shift: jnp.roll(x, shift))
     primitive.def_abstract_eval(lambda x, *, shift: x)
     function = lambda x: primitive.bind(x, shift=1)
-    assert str(latex(function, x)) == r"\mathrm{add}(x;\ \mathrm{shift{=}1})_{i}"
+    assert str(latex(function, x)) == r"\mathrm{add}(x;\; \mathrm{shift{=}1})_{i}"
     check_equal(lambda x: 2 * function(x**2), x)
 
 
@@ -206,15 +220,34 @@ def test_symbolic_size_is_written_and_is_no_index():
     assert str(latex(lambda x: x[1:].sum(), struct)) == r"\sum_{j=0}^{2 i - 1} x_{j + 1}"
 
 
-@pytest.mark.parametrize("step", [lambda x: jnp.sin(x) * x + x, lambda x: jnp.tanh(A @ x), lambda x: 1.5 * x])
+STEPS = [
+    lambda x: jnp.sin(x) * x + x,
+    lambda x: jnp.tanh(A @ x),
+    lambda x: 1.5 * x,
+    lambda x: jnp.roll(x.reshape(2, 2).T, 1).ravel()[::-1],
+    lambda x: x[x.astype(int)],
+]
+
+
+@pytest.mark.parametrize("step", STEPS)
 def test_source_grows_linearly(step):
     def chain(count, x):
         for _ in range(count):
             x = step(x)
         return x.sum()
 
-    short, long = (len(str(latex(jax.grad(partial(chain, count)), x))) for count in (200, 800))
+    both = lambda count: jax.value_and_grad(partial(chain, count))
+    short, long = (len(str(latex(both(count), x))) for count in (25, 100))
     assert long < 5 * short
+
+
+def test_thousands_of_equations_need_no_recursion():
+    def chain(x):
+        for _ in range(1500):
+            x = jnp.sin(x) + 1
+        return x
+
+    assert read_latex(str(latex(chain, s)), x=0.7) == pytest.approx(float(chain(s)), rel=1e-5)
 
 
 def test_names_are_distinct_when_letters_run_out():

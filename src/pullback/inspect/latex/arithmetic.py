@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +16,7 @@ Scalar: TypeAlias = int | Fraction | float
 Operand: TypeAlias = Term | Scalar | Dimension
 
 # Exact coefficients become floats beyond this, so that a long chain of products cannot grow their digits.
-_LARGEST_EXACT = 1 << 64
+_LARGEST_EXACT = 1 << 128
 
 
 def _plain(value: Scalar) -> Scalar:
@@ -39,7 +40,11 @@ def as_term(value: Operand) -> Term:
         return value
     if isinstance(value, Dimension):
         return add(*[multiply(count, *map(_unknown, factors)) for factors, count in value.terms.items()])
-    value = _plain(value if isinstance(value, float | Fraction) else int(value))
+    return _number(_plain(value if isinstance(value, float | Fraction) else int(value)))
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _number(value: Scalar) -> Term:
     kind = NUMBER if not isinstance(value, int) else TRUTH if value in (0, 1) else INTEGER
     return Term("number", (), value, kind)
 
@@ -81,13 +86,15 @@ def _product(coefficient: Scalar, factors: tuple[Term, ...]) -> Term:
 
 def add(*operands: Operand) -> Term:
     """Return the sum, with like terms collected."""
-    totals: dict[Term, Scalar] = {}
+    totals: dict[frozenset[Term], Term] = {}
     for operand in operands:
         for summand in summands(as_term(operand)):
             coefficient, factors = split(summand)
-            like = _product(1, factors)
-            totals[like] = totals.get(like, 0) + coefficient
-    parts = [_product(total, split(like)[1]) for like, total in totals.items() if total]
+            like = frozenset(factors)
+            if like in totals:
+                summand = _product(split(totals[like])[0] + coefficient, split(totals[like])[1] or factors)
+            totals[like] = summand
+    parts = [part for part in totals.values() if part != ZERO]
     if len(parts) < 2:
         return parts[0] if parts else ZERO
     return Term("sum", tuple(parts), None, max(INTEGER, *[part.kind for part in parts]))
@@ -104,7 +111,7 @@ def mirrored(outcomes: int) -> int:
 
 
 def _in_range(number: Scalar, exponent: int = 1) -> bool:
-    return number != 0 and abs(math.log10(abs(number)) * exponent) < 150
+    return number != 0 and abs(math.log10(math.fabs(number)) * exponent) < 150
 
 
 def multiply(*operands: Operand) -> Term:

@@ -16,6 +16,7 @@ from pullback.inspect.latex.arithmetic import (
     subtract,
     summands,
 )
+from pullback.inspect.latex.bounds import at_least
 from pullback.inspect.latex.functions import between, call, cases, compare
 from pullback.inspect.latex.terms import EQUAL, GREATER, INTEGER, TRUTH, Formula, Term, index
 
@@ -118,6 +119,8 @@ def reduce_range(name: str, variable: Term, start: Term, stop: Term, body: Term)
         return _sum(variable, start, stop, body)
     if variable not in body.free and name in ("prod", "max", "min"):
         return power(body, count) if name == "prod" else body
+    if variable not in body.free and name in ("all", "any") and at_least(count, 1):
+        return body
     kind = INTEGER if name in _POSITIONS else TRUTH if name in ("all", "any") else body.kind
     return Term("reduce", (variable, start, stop, body), name, kind)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from math import prod
 
 from pullback.core.dimensions import Size, at_most, larger, smaller
-from pullback.inspect.latex.arithmetic import Operand, subtract
+from pullback.inspect.latex.arithmetic import Operand, as_term, subtract
 from pullback.inspect.latex.terms import INTEGER, TRUTH, Term
 
 
@@ -15,6 +15,12 @@ def _never_negative(size: Size | None) -> bool:
 
 def bound(term: Term, upper: bool) -> Size | None:
     """Return a value that an integer term never exceeds, or never falls below; None if there is no such."""
+    if upper not in term.bounds:
+        term.bounds[upper] = _bound(term, upper)
+    return term.bounds[upper]
+
+
+def _bound(term: Term, upper: bool) -> Size | None:
     if term.kind > INTEGER:
         return None
     if term.op in ("number", "size"):
@@ -57,7 +63,7 @@ def bound(term: Term, upper: bool) -> Size | None:
 
 def at_least(left: Operand, right: Operand) -> bool:
     """Tell whether `left >= right` is certain."""
-    difference = subtract(left, right)
+    difference = as_term(left) if right == 0 else subtract(left, right)
     if difference.op == "number":
         return bool(difference.data >= 0)
     return _never_negative(bound(difference, False))

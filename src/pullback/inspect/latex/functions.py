@@ -21,7 +21,7 @@ from pullback.inspect.latex.arithmetic import (
     summands,
 )
 from pullback.inspect.latex.bounds import at_least, within
-from pullback.inspect.latex.terms import EQUAL, GREATER, INTEGER, LESS, NUMBER, TRUTH, Term, depends_on_data
+from pullback.inspect.latex.terms import EQUAL, GREATER, INTEGER, LESS, NUMBER, TRUTH, Term
 
 _ALWAYS = LESS | EQUAL | GREATER
 _TESTS = frozenset({"not", "or", "xor", "isnan", "is_finite"})
@@ -59,7 +59,7 @@ def _multiples(term: Term, divisor: Term, is_nearest: bool = False) -> tuple[Ter
 def _counting_comparison(difference: Term, outcomes: int) -> Term:
     """Compare arithmetic on indices with 0, with each summand on the side where it is positive."""
     moving = [part for part in summands(difference) if part.free]
-    radix = max((abs(split(part)[0]) for part in moving), default=1)
+    radix = max((abs(int(split(part)[0])) for part in moving), default=1)
     if outcomes == EQUAL and radix > 1 and len(moving) > 2:
         # Flat positions are equal when each of their digits is.
         quotient, rest = _multiples(difference, as_term(radix))
@@ -190,8 +190,6 @@ def _simplified(name: str, args: tuple[Term, ...]) -> Term | None:
     if name == "assumed":
         if within(first, second):
             return first
-        if not depends_on_data(first):
-            return clamp(first, subtract(second, 1))
         return call(name, first.args[0], second) if first.is_call("wrapped") else None
     if (name in _ROUNDINGS and first.kind <= INTEGER) or (name == "abs" and at_least(first, 0)):
         return first
@@ -208,7 +206,7 @@ def call(name: str, *operands: Operand) -> Term:
     """Return a function of numbers.
 
     Two serve subscripts. `wrapped(k, n)` adds `n` to a negative `k`. `assumed(k, n)` is `k`, given that
-    `0 <= k < n`; a `k` that is known in advance is clamped instead.
+    `0 <= k < n`.
     """
     args = tuple(map(as_term, operands))
     if (simpler := _simplified(name, args)) is not None:

@@ -1,11 +1,12 @@
-"""Recognises the equations that `%` and `//` become, which are one sign each in mathematics."""
+"""Recognises groups of equations that mathematics has one sign for: `%`, `//`, counters and running sums."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
-from pullback.core.jaxpr import Atom, JaxprEqn, Literal, Var
+from pullback.core import dtypes
+from pullback.core.jaxpr import Atom, Jaxpr, JaxprEqn, Literal, Var
 from pullback.core.primitive import builtin_primitives
 
 # A pattern is an operand's name, a number, or a primitive's name followed by patterns for its operands.
@@ -48,3 +49,28 @@ def flooring_division(var: Var, sources: Mapping[Var, JaxprEqn]) -> tuple[str, A
         if _matches(var, pattern, sources, found):
             return name, found["x"], found["y"]
     return None
+
+
+def increment_of(body: Jaxpr, entering: Var, leaving: Atom) -> int | None:
+    """Return the whole number that each step adds to a carry, if that is all that happens to it."""
+    if leaving is entering:
+        return 0
+    if entering.aval.dtype in (dtypes.INT32, dtypes.INT64):
+        for eqn in body.eqns:
+            if eqn.primitive is builtin_primitives["add"] and eqn.outvars[0] is leaving:
+                if eqn.invars[0] is entering and isinstance(eqn.invars[1], Literal):
+                    return int(eqn.invars[1].val)
+    return None
+
+
+def is_accumulator(body: Jaxpr, entering: Var, leaving: Atom) -> bool:
+    """Tell whether each step adds something to a carry of floats, and nothing else reads it."""
+    readers = [eqn for eqn in body.eqns for atom in eqn.invars if atom is entering or atom is leaving]
+    returned = [atom for atom in body.outvars if atom is entering or atom is leaving]
+    if len(readers) != 1 or len(returned) != 1 or entering.aval.dtype not in dtypes.INEXACT:
+        return False
+    [eqn] = readers
+    return (
+        eqn.primitive in (builtin_primitives["add"], builtin_primitives["add_any"])
+        and eqn.outvars[0] is leaving
+    )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter, defaultdict
 
 from pullback.inspect.latex.arithmetic import ONE, ZERO, multiply, split
 from pullback.inspect.latex.binding import read, rebuild
 from pullback.inspect.latex.functions import negate
-from pullback.inspect.latex.terms import TRUTH, Formula, Line, Symbol, Term
+from pullback.inspect.latex.terms import EQUAL, TRUTH, Formula, Line, Symbol, Term, depends_on_data
 from pullback.inspect.latex.translation import LIGHT
 
 # A line of this weight about fills the width of a page.
@@ -73,9 +74,26 @@ def _expanded(
         # A brace within a formula is hard to read, so it becomes an indicator or keeps its line.
         if len(value.args) == 3 and value.args[2] == ZERO:
             return multiply(*value.args[:2])
-    return _decided(
-        term if all(new is old for new, old in zip(args, term.args)) else rebuild(term, args), facts
+    return _decided(term if all(map(operator.is_, args, term.args)) else rebuild(term, args), facts)
+
+
+def _is_light(body: Term) -> bool:
+    """Tell whether a term is better repeated than named. A delta is, since it takes a sum away."""
+    if any(each.op in ("operator", "reduce") for each in body.walk()):
+        return False
+    has_delta = any(
+        each.op == "compare" and each.data == EQUAL and any(side.op == "index" for side in each.args)
+        for each in split(body)[1]
     )
+    return body.weight <= (3 * LIGHT if has_delta or not depends_on_data(body) else LIGHT)
+
+
+def _unassuming(term: Term) -> Term:
+    """Return the term with plain subscripts, now that no more is to be learnt from their ranges."""
+    args = list(map(_unassuming, term.args))
+    if term.is_call("assumed"):
+        return args[0]
+    return term if all(map(operator.is_, args, term.args)) else rebuild(term, args)
 
 
 def _inlined_once(lines: list[Line]) -> list[Line]:
@@ -90,11 +108,15 @@ def _inlined_once(lines: list[Line]) -> list[Line]:
             growth = mentions[symbol] * (available[symbol].body.weight - 1)
             if weight + growth <= _HEAVIEST or growth == 0 or body.op == "element":
                 chosen[symbol], weight = available[symbol], weight + growth
-        body = _expanded(body, chosen, is_whole_line=True)
+        expanded = _expanded(body, chosen, is_whole_line=True)
+        # Subscripts are copied to each place that uses them, which the estimate does not count.
+        is_plain = body.op == "element" and all(not arg.args for arg in body.args)
+        body = (
+            expanded if is_plain or expanded.weight <= max(body.weight, _HEAVIEST) + _HEAVIEST // 2 else body
+        )
         rewritten.append(Line(target, body))
         if target.data.role == "local" and target.data not in operands:
-            is_light = body.weight <= LIGHT and body.op != "operator"
-            if readers[target.data] == 1 or is_light:
+            if readers[target.data] == 1 or _is_light(body):
                 available[target.data] = Formula(target.args, body)
     return _live(rewritten)
 
@@ -104,4 +126,7 @@ def inlined(lines: list[Line]) -> list[Line]:
     lines = _live(lines)
     for _ in range(_PASSES):
         lines = _inlined_once(lines)
-    return lines
+    return [
+        line if line.symbol.role == "condition" else Line(line.target, _unassuming(line.body))
+        for line in lines
+    ]

@@ -63,7 +63,7 @@ def constant_name(function: Function, contents: Any) -> str:
     for layer in filter(inspect.isfunction, _layers(function)):
         variables = _closure(layer) | {name: layer.__globals__.get(name) for name in layer.__code__.co_names}
         for name, value in variables.items():
-            if type(value) in (np.ndarray, Array) and value.shape == contents.shape:
+            if value is not None and type(value) in (np.ndarray, Array) and value.shape == contents.shape:
                 if value.dtype.kind == contents.dtype.kind:
                     if np.array_equal(np.asarray(value, contents.dtype), contents):
                         return name
@@ -105,13 +105,18 @@ def _headings(
     return originals + extras + slopes if values else slopes + extras
 
 
+def _own_name(function: Function) -> str:
+    """Return the name of the function within all transformations."""
+    return name_of(list(_layers(function))[-1])
+
+
 def is_anonymous(function: Function) -> bool:
     """Tell whether the function has no name of its own."""
-    return name_of(function) == "<lambda>"
+    return _own_name(function) == "<lambda>"
 
 
 def headings(function: Function, arguments: list[list[Symbol]], out_tree: PyTreeDef) -> list[Heading]:
     """Return what to call each result. `arguments` holds the leaves of each positional argument."""
-    name = "f" if is_anonymous(function) else name_of(function)
+    name = "f" if is_anonymous(function) else _own_name(function)
     found = _headings(list(_layers(function)), name, arguments, out_tree)
     return found or [Heading("result" + path) for path in _paths(out_tree)]

@@ -25,7 +25,7 @@ def _candidates(role: str) -> Iterator[str]:
 
 
 def _aside(notes: list[str]) -> str:
-    return r" \qquad (" + r",\ ".join(notes) + ")" if notes else ""
+    return r" \qquad (" + r",\; ".join(notes) + ")" if notes else ""
 
 
 class Page:

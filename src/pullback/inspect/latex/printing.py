@@ -308,6 +308,6 @@ class Printer:
     def _operator(self, term: Term) -> str:
         eqn, position = term.data
         operands, subscripts = term.args[: len(eqn.invars)], term.args[len(eqn.invars) :]
-        inside = r";\ ".join(filter(None, [", ".join(map(self.text, operands)), settings_text(eqn.params)]))
+        inside = r";\; ".join(filter(None, [", ".join(map(self.text, operands)), settings_text(eqn.params)]))
         name = upright(eqn.primitive.name) + (f"^{{[{position}]}}" if len(eqn.outvars) > 1 else "")
         return self.subscripted(name + fenced(inside), subscripts)

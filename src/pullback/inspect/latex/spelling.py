@@ -11,7 +11,7 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from pullback.core.tree_keys import DictKey, GetAttrKey, keystr
+from pullback.core.tree_keys import DictKey
 
 _GREEK_NAMES = """
     alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi
@@ -32,9 +32,9 @@ _CHARACTERS = {
     **{character: rf"\text{{{character}}}" for character in "-'\"`"},
     **{character: rf"{{\{name}}}" for character, name in _GREEK.items()},
     "\\": r"{\backslash}",
-    "^": r"\hat{\ }",
+    "^": r"\hat{\;}",
     "~": r"{\sim}",
-    " ": r"\ ",
+    " ": r"\;",
 }
 
 
@@ -45,7 +45,7 @@ def _code_point(character: str) -> str:
 def _character(character: str) -> str:
     if character in _CHARACTERS:
         return _CHARACTERS[character]
-    letter, *marks = unicodedata.normalize("NFD", character)
+    letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isalpha() and letter in _CHARACTERS and len(marks) == 1 and marks[0] in _ACCENTS:
         return rf"\{_ACCENTS[marks[0]]}{{{_CHARACTERS[letter]}}}"
     return rf"\text{{{character}}}" if character.isalnum() else _code_point(character)
@@ -83,5 +83,9 @@ def upright(name: str) -> str:
 
 def path_text(path: Sequence[Any]) -> str:
     """Return a path into a pytree as Python spells it, but with a dot before a key that is a word."""
-    is_word = lambda key: isinstance(key, DictKey) and isinstance(key.key, str) and key.key.isidentifier()
-    return keystr(GetAttrKey(key.key) if is_word(key) else key for key in path)
+    return "".join(
+        f".{key.key}"
+        if isinstance(key, DictKey) and isinstance(key.key, str) and key.key.isidentifier()
+        else str(key)
+        for key in path
+    )

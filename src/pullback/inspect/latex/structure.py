@@ -89,8 +89,11 @@ def _pad(eqn: JaxprEqn, at: At, x: Formula, fill: Formula) -> Term:
 def _rotated(axis: int, at: At, first: Formula, second: Formula) -> Term | None:
     """Return the element of two joined parts by one formula, if one continues where the other ends."""
     sizes = shape_of(first)[axis], shape_of(second)[axis]
-    along = lambda part, subscript: read(part, [*at[:axis], subscript, *at[axis + 1 :]])
     head, tail = [ZERO if size == 1 else index(size) for size in sizes]
+
+    def along(part: Formula, subscript: Term) -> Term:
+        return read(part, [*at[:axis], subscript, *at[axis + 1 :]])
+
     if along(first, head) == along(second, add(head, sizes[1])):
         return along(second, call("mod", subtract(at[axis], sizes[0]), sum(sizes)))
     if along(second, tail) == along(first, subtract(tail, sizes[1])):

@@ -54,6 +54,7 @@ class Symbol:
     steps: int = 0
     name: str = ""
     contents: Any = field(default=None, repr=False)
+    varies: bool = True  # Whether it may change with the function's arguments.
     # The least and the greatest value of integers, where they are known.
     bounds: tuple[Size | None, Size | None] = (None, None)
 
@@ -68,17 +69,20 @@ class Operator(NamedTuple):
 class Term:
     """An immutable expression. Those that differ only in the order of summands or factors are equal."""
 
-    __slots__ = ("_hash", "_key", "args", "data", "free", "kind", "op", "weight")
+    __slots__ = ("_hash", "_key", "args", "bounds", "data", "free", "kind", "nodes", "op", "weight")
 
     def __init__(self, op: str, args: tuple[Term, ...] = (), data: Any = None, kind: int = NUMBER) -> None:
         self.op, self.args, self.data, self.kind = op, args, data, kind
         self._key = op, frozenset(Counter(args).items()) if op in ("sum", "product") else args, data
         self._hash = hash(self._key)
+        self.bounds: dict[bool, Size | None] = {}  # What `bounds.bound` has found.
         free: frozenset[Term] = frozenset([self] if op == "index" else ()).union(*[arg.free for arg in args])
         self.free: frozenset[Term] = free - {args[0]} if op == "reduce" else free
         # Roughly the room that it takes on the page, where subscripts are small.
         inner = sum(arg.weight for arg in args)
         self.weight: int = 1 + ((inner - len(args)) // 3 if op == "element" else inner)
+        self.nodes: int = 1 + sum(arg.nodes for arg in args)
+        self.weight = max(self.weight, self.nodes // 4)  # Or subscripts could nest without end.
         if op == "operator":
             self.weight += 3 + 2 * len(data.eqn.params)
 
@@ -130,6 +134,4 @@ def element(symbol: Symbol, *subscripts: Term) -> Term:
 
 def depends_on_data(term: Term) -> bool:
     """Tell whether the value may change with the function's arguments."""
-    return any(
-        each.op == "operator" or (each.op == "element" and each.data.contents is None) for each in term.walk()
-    )
+    return any(each.op == "operator" or (each.op == "element" and each.data.varies) for each in term.walk())

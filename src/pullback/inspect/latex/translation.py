@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
@@ -10,18 +11,18 @@ import numpy as np
 
 from pullback.core import dtypes
 from pullback.core.dimensions import Size
-from pullback.core.jaxpr import Atom, Jaxpr, JaxprEqn, Literal, Var
+from pullback.core.jaxpr import Atom, Jaxpr, JaxprEqn, Literal
 from pullback.core.lists import cut
 from pullback.core.primitive import builtin_primitives
 from pullback.core.tracing import Tracer
 from pullback.core.types import ShapedArray
 from pullback.inspect.latex.addressing import ADDRESSING_RULES
 from pullback.inspect.latex.arithmetic import INFINITY, ZERO, add, as_term, last, literal, multiply, subtract
-from pullback.inspect.latex.binding import read, reduce_range, substitute
+from pullback.inspect.latex.binding import read, reduce, reduce_range, substitute
 from pullback.inspect.latex.bounds import bound
 from pullback.inspect.latex.elementwise import elementwise_formula, numbered_cases
-from pullback.inspect.latex.functions import call, negate
-from pullback.inspect.latex.idioms import flooring_division
+from pullback.inspect.latex.functions import call, clamp, negate
+from pullback.inspect.latex.idioms import flooring_division, increment_of, is_accumulator
 from pullback.inspect.latex.structure import STRUCTURE_RULES, broadcast, shape_of
 from pullback.inspect.latex.terms import (
     INTEGER,
@@ -32,6 +33,7 @@ from pullback.inspect.latex.terms import (
     Operator,
     Symbol,
     Term,
+    depends_on_data,
     element,
     index,
 )
@@ -57,20 +59,14 @@ def whole(symbol: Symbol, *steps: Term) -> Formula:
     return Formula(at, element(symbol, *steps, *at))
 
 
+def line_of(symbol: Symbol, value: Formula, *steps: Term) -> Line:
+    """Return the line that gives a named array its value. An axis of size 1 needs no index."""
+    at = [ZERO if each.data.size == 1 else each for each in value.indices]
+    return Line(element(symbol, *steps, *at), read(value, at))
+
+
 def _varies_by_step(term: Term, x: Formula) -> bool:
     return any(step.free.intersection(x.indices) for step in term.args[: term.data.steps])
-
-
-def _increment(body: Jaxpr, entering: Var, leaving: Atom) -> int | None:
-    """Return the whole number that each step adds to a carry, if that is all that happens to it."""
-    if leaving is entering:
-        return 0
-    if entering.aval.dtype in (dtypes.INT32, dtypes.INT64):
-        for eqn in body.eqns:
-            if eqn.primitive is builtin_primitives["add"] and eqn.outvars[0] is leaving:
-                if eqn.invars[0] is entering and isinstance(eqn.invars[1], Literal):
-                    return int(eqn.invars[1].val)
-    return None
 
 
 class Translation:
@@ -87,7 +83,10 @@ class Translation:
     def run(self, jaxpr: Jaxpr, operands: Sequence[Formula]) -> list[Formula]:
         """Return the program's results."""
         values = dict(zip(jaxpr.all_invars, [*map(self._constant, jaxpr.consts), *operands], strict=True))
-        value = lambda atom: self._constant(atom.val) if isinstance(atom, Literal) else values[atom]
+
+        def value(atom: Atom) -> Formula:
+            return self._constant(atom.val) if isinstance(atom, Literal) else values[atom]
+
         sources = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
         for eqn in filter(attrgetter("outvars"), jaxpr.eqns):
             if division := flooring_division(var := eqn.outvars[0], sources):
@@ -105,7 +104,7 @@ class Translation:
         contents = None if isinstance(array, Tracer) or aval.dtype not in dtypes.ANY else np.asarray(array)
         key = id(array) if contents is None else (aval.shape, aval.dtype, contents.tobytes())
         if key not in self._constants:
-            symbol = Symbol("constant", aval.shape, kind_of(aval), contents=contents)
+            symbol = Symbol("constant", aval.shape, kind_of(aval), contents=contents, varies=contents is None)
             at, body = whole(symbol)
             if aval.dtype == dtypes.float0:
                 body = ZERO
@@ -139,6 +138,7 @@ class Translation:
         indices, body = (*steps, *own), self._standardised(body, dict(zip(at, own)))
         if (key := (role, indices, body)) not in self._named:
             symbol = Symbol(role, tuple([each.data.size for each in at]), body.kind, len(steps))
+            symbol.varies = depends_on_data(body)
             symbol.bounds = bound(body, False), bound(body, True)
             self._named[key], self._definitions[symbol] = symbol, Formula(indices, body)
             self.lines.append(Line(element(symbol, *indices), body))
@@ -146,6 +146,8 @@ class Translation:
 
     def _assume(self, subscript: Term, size: Size) -> Term:
         """Return a subscript that is in range. The condition gets a line, as its uses may simplify away."""
+        if not depends_on_data(subscript):
+            return clamp(subscript, size - 1)
         assumed = call("assumed", subscript, size)
         if assumed.is_call("assumed"):
             own = [each for each in assumed.walk() if each in assumed.free and each not in self._steps]
@@ -226,10 +228,10 @@ class Translation:
         """Return for each carry the symbol of its recurrence, or its increment if it has a closed form."""
         states: list[Symbol | int] = []
         for start, entering, leaving in zip(initial, body.invars[skipped:], body.outvars):
-            increment = _increment(body, entering, leaving)
+            increment = increment_of(body, entering, leaving)
             symbol = Symbol("state", entering.aval.shape, kind_of(entering.aval), len(self._steps) + 1)
             if increment is None:
-                self.lines.append(Line(element(symbol, *self._steps, first, *start.indices), start.body))
+                self.lines.append(line_of(symbol, start, *self._steps, first))
             states.append(symbol if increment is None else increment)
         return states
 
@@ -250,9 +252,9 @@ class Translation:
         return results
 
     def _advance(self, states: list[Symbol | int], step: Term, values: list[Formula]) -> None:
-        for state, (at, body) in zip(states, values):
+        for state, value in zip(states, values):
             if isinstance(state, Symbol):
-                self.lines.append(Line(element(state, *self._steps, step, *at), body))
+                self.lines.append(line_of(state, value, *self._steps, step))
 
     def _scan(self, params: dict[str, Any], operands: list[Formula]) -> list[Formula]:
         consts, initial, xs = cut(operands, params["num_consts"], params["num_carry"])
@@ -262,14 +264,26 @@ class Translation:
         first, before, after, final, taken = ZERO, t, add(t, 1), total, t
         if params["reverse"]:
             first, before, after, final, taken = total, after, before, ZERO, subtract(last(length), t)
-        states = self._begin(params["jaxpr"], len(consts), initial, first)
+        body = params["jaxpr"]
+        # A carry that is only added to is a sum over the steps, each of which is run from a carry of 0.
+        summed = [
+            is_accumulator(body, *pair)
+            for pair in zip(body.invars[len(consts) :], body.outvars[: len(initial)])
+        ]
+        states = self._begin(body, len(consts), initial, first)
         slices = [Formula(x.indices[1:], substitute(x.body, {x.indices[0]: t})) for x in xs]
-        carries = self._states_at(states, initial, before, taken)
-        carries, ys = cut(self._run_step(t, params["jaxpr"], consts + carries + slices), len(states))
-        self._advance(states, after, carries)
+        entering = [
+            Formula(carry.indices, ZERO) if is_sum else carry
+            for carry, is_sum in zip(self._states_at(states, initial, before, taken), summed)
+        ]
+        leaving, ys = cut(self._run_step(t, body, consts + entering + slices), len(states))
+        self._advance(states, after, leaving)
+        results = self._states_at(states, initial, final, total)
+        for place in compress(range(len(summed)), summed):
+            at, start = initial[place]
+            results[place] = self._kept_small(at, add(start, reduce("sum", [t], read(leaving[place], at))))
         row = index(length)
-        stacked = [Formula((row, *y.indices), substitute(y.body, {t: row})) for y in ys]
-        return self._states_at(states, initial, final, total) + stacked
+        return results + [Formula((row, *y.indices), substitute(y.body, {t: row})) for y in ys]
 
     def _while(self, params: dict[str, Any], operands: list[Formula]) -> list[Formula]:
         test_consts, consts, initial = cut(operands, params["cond_nconsts"], params["body_nconsts"])

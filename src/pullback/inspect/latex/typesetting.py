@@ -7,14 +7,12 @@ from typing import Any
 
 from pullback.core.pruning import dce_jaxpr
 from pullback.core.values import is_array_like
-from pullback.inspect.latex.arithmetic import ZERO
-from pullback.inspect.latex.binding import read
 from pullback.inspect.latex.inlining import inlined, symbols_in
 from pullback.inspect.latex.naming import constant_name, headings, is_anonymous, leaf_names
 from pullback.inspect.latex.page import Page
 from pullback.inspect.latex.spelling import in_ascii
-from pullback.inspect.latex.terms import Formula, Line, Symbol, element
-from pullback.inspect.latex.translation import Translation, kind_of, whole
+from pullback.inspect.latex.terms import Line, Symbol
+from pullback.inspect.latex.translation import Translation, kind_of, line_of, whole
 from pullback.transforms.arguments import Function, abstract_value, name_of
 from pullback.transforms.jit import PjitFunction, Tracing
 
@@ -33,12 +31,8 @@ class Latex:
     __repr__ = __str__
 
     def _repr_latex_(self) -> str:
-        return f"$$\n{self.source}\n$$"
-
-
-def _result_line(symbol: Symbol, value: Formula) -> Line:
-    at = [ZERO if each.data.size == 1 else each for each in value.indices]
-    return Line(element(symbol, *at), read(value, at))
+        # MathJax refuses to expand a macro, as `\bmod` is, in a formula of more than 5 kB.
+        return "$$\n" + self.source.replace(r"\bmod", r"\;\mathrm{mod}\;") + "\n$$"
 
 
 def latex(fun: Function, /, *args: Any, **kwargs: Any) -> Latex:
@@ -63,7 +57,7 @@ def latex(fun: Function, /, *args: Any, **kwargs: Any) -> Latex:
     translation = Translation()
     values = translation.run(dce_jaxpr(jaxpr, True, instantiate=True)[0], list(map(whole, arguments)))
     results = [Symbol("result", aval.shape, kind_of(aval)) for aval in jaxpr.out_avals]
-    lines = inlined([*translation.lines, *map(_result_line, results, values)])
+    lines = inlined([*translation.lines, *map(line_of, results, values)])
 
     for symbol in {
         symbol for line in lines for symbol in symbols_in(line.body) if symbol.contents is not None
