@@ -1,6 +1,6 @@
 """LLVM turns our text into object code for 64-bit ARM. The code is not run."""
 
-import marshal
+import pickle
 
 import llvmlite.binding as llvm
 import pytest
@@ -27,7 +27,7 @@ def cross_compiling(monkeypatch):
         return triple.create_target_machine(*target, opt=level, reloc="pic", codemodel="small")
 
     def stop(entry, symbols):
-        raise Emitted(marshal.loads(entry)[1])
+        raise Emitted(pickle.loads(entry)[-1])
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

@@ -99,8 +99,6 @@ def test_debug_checks_count_only_under_checkify():
         (lambda: checkify.check(1, ""), TypeError, "scalar pred"),
         (lambda: checkify.check(True, "{}", "text"), TypeError, "formatting argument 'text'"),
         (lambda: checkify.check_error(3), TypeError, "takes an Error"),
-        (lambda: checkify.checkify(halved, checkify.nan_checks), NotImplementedError, "NaNError"),
-        (lambda: checkify.checkify(halved, checkify.all_checks), NotImplementedError, "OOBError"),
     ],
 )
 def test_refuses(call, error, text):

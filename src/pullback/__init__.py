@@ -55,6 +55,7 @@ from pullback.transforms.placement import (
 )
 from pullback.transforms.polymorphism import shapecheck
 from pullback.transforms.scopes import (
+    checking,
     checking_leaks,
     disable_jit,
     ensure_compile_time_eval,
@@ -68,6 +69,8 @@ jacobian, remat = jacrev, checkpoint
 check_tracer_leaks = _Option(
     "check_tracer_leaks", "Whether a tracer that outlives its transformation raises."
 )
+debug_infs = _Option("debug_infs", "Whether an infinite result raises, and names the line that made it.")
+debug_nans = _Option("debug_nans", "Whether a NaN in a result raises, and names the line that made it.")
 debug_key_reuse = _Option(
     "debug_key_reuse", "Whether the reuse of random keys is checked. Only False is accepted."
 )
@@ -91,8 +94,8 @@ numpy_rank_promotion = _Option(
 )
 
 _LOADED_ON_USE = """
-    ad_checkpoint custom_batching custom_derivatives debug dlpack experimental extend flatten_util image
-    interpreters nn ops random scipy sharding stages test_util
+    ad_checkpoint custom_batching custom_derivatives debug dlpack experimental export extend flatten_util
+    image interpreters nn ops random scipy sharding stages test_util
 """.split()
 
 

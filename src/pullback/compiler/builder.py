@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from pullback.compiler import index, scalar
 from pullback.compiler.expression import Expr, constant, variable, walk
 from pullback.compiler.graph import (
+    ABORT,
     Block,
     Body,
     Choice,
@@ -31,7 +32,7 @@ from pullback.core import dtypes
 from pullback.core.dimensions import typical
 from pullback.core.dtypes import DType
 from pullback.core.jaxpr import Jaxpr
-from pullback.core.types import Shape, ShapedArray
+from pullback.core.types import Shape, ShapedArray, array_type
 
 Indices = tuple[Expr, ...]
 # Up to this many views are joined by selecting among them, which fuses; more are copied into place.
@@ -127,7 +128,7 @@ class Builder:
 
     def update(
         self,
-        base: Tensor,
+        base: Tensor | ShapedArray,
         domain: Shape,
         write: Callable[[Indices], tuple[Sequence[Expr], Expr, Expr | None]],
         combine: str | None = None,
@@ -137,21 +138,30 @@ class Builder:
 
         `write` gives the target's indices, the value, and a guard or None. Where the guard holds, the
         target must be in bounds. `combine` names the operation that joins the value to the old element.
-        `distinct` lists the axes of the domain along which targets are known never to coincide.
+        `distinct` lists the axes of the domain along which targets are known never to coincide. A `base` that is
+        given as a type starts unspecified.
         """
+        start, dtype = base if isinstance(base, Tensor) else None, dtypes.storage_dtype(base.dtype)
         if 0 in domain:
-            return base
+            return start or self.full(base.shape, 0, dtype)
         axes = index.axes_of(domain)
         target, value, guard = write(axes)
         guard = guard or scalar.all_of()
         # The base may be overwritten, so an update leaves a loop only together with all that it reads.
-        update = Update(self._home_of(walk([*target, value, guard]), base), base.shape, base.dtype, base)
+        home = self._home_of(walk([*target, value, guard]), start) if start else self.block
+        update = Update(home, base.shape, dtype, start)
         update.write = Write(
             axes, tuple(target), value, combine, guard, frozenset(axes[at] for at in distinct)
         )
-        self._overwrites(update, base)
+        if start:
+            self._overwrites(update, start)
         update.block.nodes.append(update)
         return update
+
+    def abort_if(self, failed: Tensor) -> None:
+        """Stop the program with an `ArithmeticError` if any element is true. The test fuses like a store."""
+        flag, axes = array_type((), dtypes.BOOL), range(len(failed.shape))
+        self.update(flag, failed.shape, lambda at: ((), failed[at], None), ABORT, axes)
 
     def accumulate(self, op: str, x: Tensor, axis: int) -> Tensor:
         """Return the running combination of `x` by `op` along `axis`, from the first element on."""
@@ -272,6 +282,8 @@ class Builder:
 
     def choose(self, selector: Tensor, branches: Sequence[Callable[[], Sequence[Tensor]]]) -> list[Tensor]:
         """Return the results of the branch that the scalar `selector` numbers, or of the last if none."""
+        if (known := selector[()]).op == "constant":
+            return list(branches[known.attribute if 0 <= known.attribute < len(branches) else -1]())
         bodies = []
         for branch in branches:
             with self._nested(is_loop=False) as body:

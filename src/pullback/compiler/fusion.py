@@ -16,6 +16,7 @@ from typing import NamedTuple
 from pullback.compiler import index, scalar
 from pullback.compiler.expression import Expr, walk
 from pullback.compiler.graph import (
+    ABORT,
     Block,
     Choice,
     Formula,
@@ -85,7 +86,9 @@ class _Cost(NamedTuple):
 
 def fuse(graph: Graph) -> Fusion:
     """Return the kernels that compute a graph."""
-    fuser = _Fuser(list(all_nodes(graph.body.block)), graph.body.results)
+    nodes = list(all_nodes(graph.body.block))
+    tests = [node for node in nodes if isinstance(node, Update) and node.write.combine == ABORT]
+    fuser = _Fuser(nodes, [*graph.body.results, *tests])
     fuser.visit_block(graph.body.block)
     return Fusion(fuser.kernels, fuser.inlined, fuser.stored)
 

@@ -18,6 +18,8 @@ from pullback.core.dtypes import DType
 from pullback.core.types import Shape
 
 _serials = count()
+# In place of an operation that combines: the write stores nothing, and stops the program if its value is true.
+ABORT = "abort"
 
 
 class Block:

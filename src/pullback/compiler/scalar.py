@@ -78,6 +78,8 @@ def _simplified(op: str, args: tuple[Expr, ...]) -> Expr | None:
     if op == "fma":
         factors = [a for a, b in (args[:2], args[1::-1]) if b.op == "constant" and b.attribute == 1]
         return factors[0] + y if factors else None
+    if op == "eq" and x is y and dtype in dtypes.INTEGER:
+        return constant(True, BOOL)
     if dtype in dtypes.INTEGER and op in _INDEX_OPERATIONS and (exact := _on_indices(op, x, y)):
         return exact
     if x.op == "constant" and op in ("add", "mul", "and", "or"):

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import takewhile
 from typing import Any
 
 from pullback.core.devices import CPU, require_one_device
@@ -34,23 +35,24 @@ class Settings(threading.local):
     platforms: str | None = None
     platform_name: str = ""
     traceback_filtering: str = "auto"
-    # The meshes of `set_mesh` and of `with mesh:`. They are no options of `config`.
+    # The meshes of `set_mesh` and of `with mesh:`. They and what follows are no options of `config`.
     mesh: Any = None
     resource_mesh: Any = None
+    # The kinds of fault that `checking` looks for, and whether it or a debugging option looks for any.
+    checks: frozenset[str] = frozenset()
+    is_checked: bool = False
     # Stands for the values of all settings that change what a function traces to.
     trace_key: object = None
 
 
 settings = Settings()
 
-_NAMES = [name for name in Settings.__annotations__ if name not in ("mesh", "resource_mesh", "trace_key")]
+_NAMES = list(takewhile(lambda name: name != "mesh", Settings.__annotations__))
 _CHOICES: dict[str, tuple[object, ...]] = {
     "numpy_dtype_promotion": ("standard", "strict"),
     "numpy_rank_promotion": ("allow", "warn", "raise"),
     "default_device": (None, "cpu", CPU),
     "debug_key_reuse": (False,),
-    "debug_nans": (False,),
-    "debug_infs": (False,),
     "default_prng_impl": ("threefry2x32",),
     "platforms": (None, "", "cpu"),
     "platform_name": ("", "cpu"),
@@ -63,21 +65,28 @@ _AFFECT_TRACING = (
     "threefry_partitionable",
     "enable_custom_prng",
     "check_tracer_leaks",
+    "debug_nans",
+    "debug_infs",
+    "checks",
     "mesh",
     "resource_mesh",
 )
 _trace_keys: dict[tuple[object, ...], object] = {}
 
 
-def _trace_key_of(source: object) -> object:
-    return _trace_keys.setdefault(tuple(getattr(source, name) for name in _AFFECT_TRACING), object())
+def _derive(source: Any) -> None:
+    source.trace_key = _trace_keys.setdefault(
+        tuple(getattr(source, name) for name in _AFFECT_TRACING), object()
+    )
+    source.is_checked = bool(source.checks or source.debug_nans or source.debug_infs)
 
 
 def _refresh_trace_keys() -> None:
-    Settings.trace_key = _trace_key_of(Settings)
-    vars(settings).pop("trace_key", None)
+    _derive(Settings)
+    for name in ("trace_key", "is_checked"):
+        vars(settings).pop(name, None)
     if any(name in vars(settings) for name in _AFFECT_TRACING):
-        settings.trace_key = _trace_key_of(settings)
+        _derive(settings)
 
 
 def _checked(name: str, value: Any) -> Any:

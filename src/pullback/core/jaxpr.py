@@ -196,7 +196,7 @@ def eval_jaxpr(
     try:
         for eqn in jaxpr.eqns:
             if propagate_source_info:
-                ambient.source = eqn.source_info
+                ambient.source = eqn.source_info or outer_source
             primitive = eqn.primitive
             operands = [atom.array if isinstance(atom, Literal) else values[atom] for atom in eqn.invars]
             results = trace.process_primitive(primitive, operands, primitive.get_bind_params(eqn.params))

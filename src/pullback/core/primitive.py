@@ -17,6 +17,9 @@ PrimitiveT = TypeVar("PrimitiveT", bound="Primitive")
 class Effect:
     """Something that an equation does besides computing its results, so that it is never dead code."""
 
+    # Whether the steps of a loop must have it in their order.
+    is_ordered = True
+
 
 no_effects: frozenset[Effect] = frozenset()
 

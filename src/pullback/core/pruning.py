@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import compress
+from typing import Any
 
 from pullback.core.jaxpr import Jaxpr, JaxprEqn, Var, per_jaxpr
 
@@ -44,3 +45,22 @@ def _prune(jaxpr: Jaxpr, used: tuple[bool, ...], kept: tuple[bool, ...]) -> tupl
         eqns=eqns,
     )
     return pruned, used_inputs
+
+
+def without_effects(param: Any) -> Any:
+    """Return a program, or a param that may hold some, without the equations that have only effects."""
+    if type(param) is tuple:
+        return tuple(map(without_effects, param))
+    return _without_effects(param) if isinstance(param, Jaxpr) and param.effects else param
+
+
+@per_jaxpr
+def _without_effects(jaxpr: Jaxpr) -> Jaxpr:
+    eqns = []
+    for eqn in jaxpr.eqns:
+        if not eqn.effects:
+            eqns.append(eqn)
+        elif eqn.outvars:
+            params = {name: without_effects(value) for name, value in eqn.params.items()}
+            eqns.append(eqn.replace(params=params, effects=eqn.primitive.effects(params)))
+    return jaxpr.replace(eqns=eqns)

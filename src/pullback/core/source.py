@@ -15,6 +15,12 @@ class Source(NamedTuple):
 
     code: CodeType
     offset: int
+    # Whether the operation is part of the derivative of the one that stands there.
+    is_derivative: bool = False
+
+    def derivative(self) -> "Source":
+        """Return the same place, marked as a derivative's."""
+        return Source(self.code, self.offset, True)
 
     @property
     def line(self) -> int:
@@ -43,10 +49,10 @@ def register_exclusion(path: str) -> None:
     is_users_file.cache_clear()
 
 
-def users_source() -> Source | None:
-    """Return the innermost running line that belongs to the user."""
+def users_source(within: CodeType | None = None) -> Source | None:
+    """Return the innermost running line that belongs to the user, looking no further out than a call of `within`."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
+    while frame is not None and frame.f_code is not within:
         if is_users_file(frame.f_code.co_filename):
             return Source(frame.f_code, frame.f_lasti)
         frame = frame.f_back

@@ -69,9 +69,10 @@ class StagingTrace(Trace):
         result, effects = primitive.abstract_eval(*[arg.aval for arg in args], **params)
         outvars = [Var(aval) for aval in result] if primitive.multiple_results else [Var(result)]
         invars = [self.atom(arg) for arg in args]
-        self.eqns.append(
-            JaxprEqn(invars, outvars, primitive, params, effects, ambient.source or users_source())
-        )
+        # A program that a library stages may serve many callers, so it records none of their lines.
+        source = ambient.source or users_source(stage.__code__)
+        source = source.derivative() if ambient.in_derivative and source else source
+        self.eqns.append(JaxprEqn(invars, outvars, primitive, params, effects, source))
         if primitive.multiple_results:
             return [StagingTracer(self, var) for var in outvars]
         return StagingTracer(self, outvars[0])
@@ -107,8 +108,12 @@ def stage(
 ) -> Jaxpr:
     """Record a function from arrays to a sequence of arrays. The jaxpr's consts may be outer tracers."""
     trace = StagingTrace(debug_info)
-    with trace:
-        return trace.to_jaxpr(function(*[trace.new_argument(aval) for aval in avals]))
+    outer, ambient.source = ambient.source, None
+    try:
+        with trace:
+            return trace.to_jaxpr(function(*[trace.new_argument(aval) for aval in avals]))
+    finally:
+        ambient.source = outer
 
 
 def hoist_constants(jaxpr: Jaxpr) -> tuple[Jaxpr, list[Any]]:

@@ -81,6 +81,8 @@ class _Ambient(threading.local):
     axes: tuple[NamedAxis, ...] = ()
     # The line to blame for new equations while recorded ones are replayed.
     source: Source | None = None
+    # Whether a primitive's derivative is being worked out.
+    in_derivative = False
     # Whether operations on concrete arrays run at once although a function is being staged.
     fold_constants = False
 
@@ -128,6 +130,8 @@ class Tracer(Value):
 
     __slots__ = ("_trace",)
     _trace: Trace
+    # The attributes that hold the arrays, or the tracers of outer transformations, that it carries.
+    carried: tuple[str, ...] = ()
 
     def known_value(self) -> Array | None:
         """Return the concrete array that this tracer stands for, if there is one."""

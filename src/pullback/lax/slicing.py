@@ -1,12 +1,12 @@
 """Reading and replacing parts of arrays: at fixed places, at run-time places, and at arrays of places."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.config import settings
 from pullback.core.tracing import known_value
 from pullback.core.types import Shape, array_type, as_shape, canonical_axis
 from pullback.core.values import Array, ArrayLike, as_array, constant
@@ -27,6 +27,7 @@ from pullback.primitives.addressing import (
     wrap_negative,
 )
 from pullback.primitives.base import inserted, without
+from pullback.primitives.checks import check_index
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.reductions import reduce_max_p
 from pullback.primitives.structure import full, reshape, squeeze
@@ -60,7 +61,7 @@ def slice_in_dim(
     size = x.shape[axis]
     ends = as_shape([0 if start_index is None else start_index, size if limit_index is None else limit_index])
     start, limit = (end + size if end < 0 else end for end in ends)
-    return slicing.slice_in_dim(x, start, limit, axis, operator.index(stride))
+    return slicing.slice_in_dim(x, start, limit, axis, *as_shape(stride))
 
 
 def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool = True) -> Array:
@@ -77,7 +78,10 @@ def index_in_dim(operand: ArrayLike, index: int, axis: int = 0, keepdims: bool =
     return out if keepdims else squeeze(out, [axis])
 
 
-def _start(name: str, start: Any, size: int, allow_negative: bool) -> Array:
+def _start(name: str, x: Array, sizes: Shape, axis: int, start: Any, allow_negative: bool) -> Array:
+    size = x.shape[axis]
+    if len(sizes) == x.ndim:
+        check_index(start, x.shape, axis, allow_negative, sizes[axis])
     if not isinstance(start, int | np.integer):
         array = as_indices(start)
         return wrap_negative(array, size) if allow_negative and array.dtype in dtypes.INTEGER else array
@@ -89,19 +93,23 @@ def _start(name: str, start: Any, size: int, allow_negative: bool) -> Array:
     return constant(min(max(position + size if position < 0 else position, 0), size), index_dtype(size))
 
 
-def _starts(name: str, x: Array, starts: Starts, allow_negative: bool | Sequence[bool]) -> list[Array]:
+def _starts(
+    name: str, x: Array, sizes: Shape, starts: Starts, allow_negative: bool | Sequence[bool]
+) -> list[Array]:
     allowed = allow_negative if isinstance(allow_negative, Sequence) else [allow_negative] * x.ndim
     if getattr(starts, "ndim", 1) != 1 or not len(starts) == len(allowed) == x.ndim:
         raise ValueError(
             f"{name}: the operand {x.aval} needs a flat sequence of {x.ndim} start indices, and as many "
             f"flags if allow_negative_indices is a sequence; got {starts} and {allow_negative}."
         )
-    return [_start(name, *parts) for parts in zip(starts, x.shape, allowed, strict=True)]
+    return [_start(name, x, sizes, *parts) for parts in zip(range(x.ndim), starts, allowed, strict=True)]
 
 
-def _starts_along(name: str, x: Array, start: ArrayLike, axis: int, allow_negative: bool) -> Sequence[Array]:
+def _starts_along(
+    name: str, x: Array, sizes: Shape, start: ArrayLike, axis: int, allow_negative: bool
+) -> Sequence[Array]:
     origins = [dynamic_slicing.ORIGIN] * (x.ndim - 1)
-    return inserted(origins, axis, _start(name, start, x.shape[axis], allow_negative))
+    return inserted(origins, axis, _start(name, x, sizes, axis, start, allow_negative))
 
 
 def dynamic_slice(
@@ -112,9 +120,9 @@ def dynamic_slice(
     allow_negative_indices: bool | Sequence[bool] = True,
 ) -> Array:
     """Return a box of static size whose start may be traced. A box that would stick out is moved inside."""
-    x = as_array(operand)
-    starts = _starts("dynamic_slice", x, start_indices, allow_negative_indices)
-    return dynamic_slicing.dynamic_slice(x, starts, as_shape(slice_sizes))
+    x, sizes = as_array(operand), as_shape(slice_sizes)
+    starts = _starts("dynamic_slice", x, sizes, start_indices, allow_negative_indices)
+    return dynamic_slicing.dynamic_slice(x, starts, sizes)
 
 
 def dynamic_slice_in_dim(
@@ -128,8 +136,8 @@ def dynamic_slice_in_dim(
     """Like `dynamic_slice`, along one axis."""
     x = as_array(operand)
     axis = canonical_axis(axis, x.ndim)
-    starts = _starts_along("dynamic_slice_in_dim", x, start_index, axis, allow_negative_indices)
     sizes = as_shape(inserted(without(x.shape, [axis]), axis, slice_size))
+    starts = _starts_along("dynamic_slice_in_dim", x, sizes, start_index, axis, allow_negative_indices)
     return dynamic_slicing.dynamic_slice(x, starts, sizes)
 
 
@@ -154,9 +162,9 @@ def dynamic_update_slice(
     allow_negative_indices: bool | Sequence[bool] = True,
 ) -> Array:
     """Return a copy with `update` written at a start that may be traced, moved so that all of it fits."""
-    x = as_array(operand)
-    starts = _starts("dynamic_update_slice", x, start_indices, allow_negative_indices)
-    return dynamic_slicing.dynamic_update_slice(x, as_array(update), starts)
+    x, new = as_array(operand), as_array(update)
+    starts = _starts("dynamic_update_slice", x, new.shape, start_indices, allow_negative_indices)
+    return dynamic_slicing.dynamic_update_slice(x, new, starts)
 
 
 def dynamic_update_slice_in_dim(
@@ -168,10 +176,12 @@ def dynamic_update_slice_in_dim(
     allow_negative_indices: bool = True,
 ) -> Array:
     """Like `dynamic_update_slice`, with a start of 0 along all axes but one."""
-    x = as_array(operand)
+    x, new = as_array(operand), as_array(update)
     axis = canonical_axis(axis, x.ndim)
-    starts = _starts_along("dynamic_update_slice_in_dim", x, start_index, axis, allow_negative_indices)
-    return dynamic_slicing.dynamic_update_slice(x, as_array(update), starts)
+    starts = _starts_along(
+        "dynamic_update_slice_in_dim", x, new.shape, start_index, axis, allow_negative_indices
+    )
+    return dynamic_slicing.dynamic_update_slice(x, new, starts)
 
 
 def dynamic_update_index_in_dim(
@@ -188,6 +198,12 @@ def _fields(dimension_numbers: Sequence[Sequence[int]]) -> list[Shape]:
     return [as_shape(axes) for axes in dimension_numbers]
 
 
+def _check_windows(x: Array, indices: Array, mapped: Shape, sizes: Shape, mode: Mode) -> None:
+    if "index" in settings.checks and bounds_mode(mode, PROMISE_IN_BOUNDS) is PROMISE_IN_BOUNDS:
+        for component, axis in enumerate(mapped):
+            check_index(indices[..., component], x.shape, axis, False, sizes[axis])
+
+
 def gather(
     operand: ArrayLike,
     start_indices: ArrayLike,
@@ -201,17 +217,20 @@ def gather(
     out_sharding: object = None,
 ) -> Array:
     """Return a window of `slice_sizes` for each vector of `start_indices`. Windows are clipped by default."""
-    x = as_array(operand)
-    return gathering.gather(
+    x, indices, sizes = as_array(operand), as_indices(start_indices), as_shape(slice_sizes)
+    numbers = GatherDimensionNumbers(*_fields(dimension_numbers))
+    out = gathering.gather(
         x,
-        as_indices(start_indices),
-        GatherDimensionNumbers(*_fields(dimension_numbers)),
-        as_shape(slice_sizes),
+        indices,
+        numbers,
+        sizes,
         bounds_mode(mode, PROMISE_IN_BOUNDS),
         gathering.static_fill_value("gather", fill_value, x.dtype),
         unique_indices=bool(unique_indices),
         indices_are_sorted=bool(indices_are_sorted),
     )
+    _check_windows(x, indices, numbers.start_index_map, sizes, mode)
+    return out
 
 
 def index_take(src: ArrayLike, idxs: Array | Sequence[ArrayLike], axes: Sequence[int]) -> Array:
@@ -245,7 +264,11 @@ def _scatter(primitive: scattering.Scatter, action: str) -> Callable[..., Array]
         out_sharding: object = None,
     ) -> Array:
         params = _scatter_params(dimension_numbers, mode, unique_indices, indices_are_sorted)
-        return primitive.apply(as_array(operand), as_indices(scatter_indices), as_array(updates), **params)
+        x, indices, new = as_array(operand), as_indices(scatter_indices), as_array(updates)
+        out = primitive.apply(x, indices, new, **params)
+        windows = scattering.scattered_windows(x.shape, indices.shape, new.shape, params["dimension_numbers"])
+        _check_windows(x, indices, windows.mapped, windows.sizes, mode)
+        return out
 
     function.__name__ = function.__qualname__ = primitive.name.replace("-", "_")
     function.__doc__ = f"Return a copy in which `updates` {action} the windows at `scatter_indices`."

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import smaller
 from pullback.core.types import Shape, array_type, canonical_axis
 from pullback.core.values import Array, ArrayLike, constant
 from pullback.numpy.arguments import is_eager, reject_out, static_integer
@@ -28,9 +29,10 @@ from pullback.primitives.addressing import (
     wrap_negative,
 )
 from pullback.primitives.base import inserted, without
+from pullback.primitives.checks import check_index
 from pullback.primitives.elementwise import convert, select, select_n_p
 from pullback.primitives.gather import gather, static_fill_value
-from pullback.primitives.slicing import slice_in_dim
+from pullback.primitives.slicing import span_of
 from pullback.primitives.structure import broadcast_to, full, iota, reshape
 
 __all__ = ["bincount", "choose", "fill_diagonal", "place", "put", "put_along_axis", "take", "take_along_axis"]
@@ -85,6 +87,8 @@ def take(
             raise IndexError(f"Cannot do a non-empty jnp.take() from an empty axis of {x.aval}.")
         return full(x.aval.update(x.shape[:axis] + positions.shape + x.shape[axis + 1 :]), 0)
     fill = static_fill_value("take", fill_value, x.dtype)
+    if mode is None and fill_value is None:
+        check_index(positions, x.shape, axis)
     if mode != "clip":
         if (taken := eager_read(x, (slice(None),) * axis + (positions,))) is not None:
             return taken
@@ -139,6 +143,8 @@ def take_along_axis(
     chosen, fill = GatherScatterMode.from_any(mode), static_fill_value("take_along_axis", fill_value, x.dtype)
     if x.size == 0:
         return full(x.aval.update(shape), 0)
+    if mode is None and fill_value is None:
+        check_index(positions, x.shape, axis, wrap_negative_indices)
     if chosen is ONE_HOT:
         chosen, fill = FILL_OR_DROP, 0
     if wrap_negative_indices:
@@ -178,7 +184,7 @@ def _set(x: Array, index: Any, values: Array, **options: Any) -> Array:
 def _cycled(values: Array, count: int) -> Array:
     """Return a vector of `count` elements that goes through `values` as often as it takes."""
     repeats = -(-count // values.size)
-    return slice_in_dim(
+    return span_of(
         reshape(broadcast_to(values, (repeats, *values.shape)), (repeats * values.size,)), 0, count
     )
 
@@ -254,7 +260,7 @@ def fill_diagonal(a: ArrayLike, val: ArrayLike, wrap: bool = False, *, inplace: 
         step = x.shape[1] + 1
         flat = _set(reshape(x, (x.size,)), slice(None, None, step), _cycled(values, -(-x.size // step)))
         return reshape(flat, x.shape)
-    steps = iota(index_dtype(x.shape[0]), (min(x.shape),), 0)
+    steps = iota(index_dtype(x.shape[0]), (smaller(*x.shape),), 0)
     return _set(x, (steps,) * x.ndim, _cycled(values, steps.size), unique_indices=True)
 
 

@@ -9,17 +9,20 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.dimensions import (
     Dimension,
+    at_most,
+    is_symbolic,
     larger,
     smaller,
 )
-from pullback.core.errors import NonConcreteBooleanIndexError
+from pullback.core.errors import InconclusiveDimensionOperation, NonConcreteBooleanIndexError
 from pullback.core.tracing import is_concrete, known_value
-from pullback.core.types import Shape
+from pullback.core.types import Shape, array_type
 from pullback.core.values import Array, Value, constant, is_array_like
 from pullback.numpy.promotion import broadcast_shapes, promote_dtypes
 from pullback.primitives.addressing import as_indices, index_dtype, wrap_negative
+from pullback.primitives.checks import check_index
 from pullback.primitives.slicing import concatenate
-from pullback.primitives.structure import reshape
+from pullback.primitives.structure import full, reshape
 
 _BASIC = frozenset({int, slice, type(None), type(...)})
 _NUMPY_TYPES = frozenset({np.ndarray, np.int32, np.int64})
@@ -69,7 +72,7 @@ def numpy_index(index: Any) -> tuple[Any, ...] | None:
 def select_elements(shape: Shape, index: Any, *, strict: bool, wrap: bool = True) -> Selection:
     """Return what `index` selects in an array of `shape`.
 
-    If `strict`, a literal integer out of bounds is an error. If `wrap`, negative ones count from the end.
+    If `strict`, a literal integer out of bounds is an error, and `checking` looks at the others. If `wrap`, negative ones count from the end.
     """
     if isinstance(index, Sequence) and not isinstance(index, tuple | str):
         raise TypeError(
@@ -109,6 +112,8 @@ def select_elements(shape: Shape, index: Any, *, strict: bool, wrap: bool = True
             if type(item) is np.ndarray and not item.ndim:
                 point_shapes.append((int(item),))
             for positions in _mask_positions(item, shape, axis) if type(item) is np.ndarray else [item]:
+                if strict and isinstance(positions, Array):
+                    check_index(positions, shape, axis, wrap)
                 position = _as_position(positions, axis, shape[axis], strict, wrap)
                 if isinstance(position, Array):
                     picked[axis] = position
@@ -160,7 +165,7 @@ def from_sequence(items: Any) -> Any:
     if not isinstance(items, Sequence) or isinstance(items, str):
         return items
     parts = [from_sequence(item) for item in items]
-    if all(type(part) is Array or not isinstance(part, Value) for part in parts):
+    if all(type(part) is Array or not isinstance(part, Value | Dimension) for part in parts):
         return np.array(parts)
     return concatenate([reshape(part, (1, *part.shape)) for part in promote_dtypes("indexing", *parts)], 0)
 
@@ -185,6 +190,8 @@ def _as_position(item: Any, axis: int, size: int, strict: bool, wrap: bool) -> i
     if isinstance(item, Array) and (item.shape or type(item) is not Array):
         return wrap_negative(item, size) if wrap else item
     given = int(item) if type(item) is Array else item
+    if is_symbolic(given, size):
+        return _symbolic_position(given, axis, size, strict and type(item) is not Array, wrap)
     position: int = given + size if wrap and given < 0 else given
     if 0 <= position < size:
         return position
@@ -195,6 +202,21 @@ def _as_position(item: Any, axis: int, size: int, strict: bool, wrap: bool) -> i
             'should happen with x.at[...].get(mode="clip") or x.at[...].set(values, mode="drop").'
         )
     return constant(-1 if position < 0 else size, index_dtype(size))
+
+
+def _symbolic_position(given: int, axis: int, size: int, strict: bool, wrap: bool) -> int | Array:
+    position = given + size if wrap and at_most(given, -1) else given
+    if at_most(0, position) and at_most(position + 1, size):
+        return position
+    if strict:
+        is_outside = at_most(size, given) or at_most(given, -size - 1)
+        raise (IndexError if is_outside else InconclusiveDimensionOperation)(
+            f"index {given} {'is' if is_outside else 'may be'} out of bounds for axis {axis} with size "
+            f"{size}. Say more in the shape specification (as 'n + 3' says that a size is at least 4), or "
+            'say what should happen with x.at[...].get(mode="clip") or x.at[...].set(values, mode="drop").'
+        )
+    index = full(array_type((), index_dtype(size)), given)
+    return wrap_negative(index, size) if wrap else index
 
 
 def _as_span(item: slice, size: int) -> Span:

@@ -113,7 +113,7 @@ def replayed(function: FunctionT) -> FunctionT:
 
     @wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if ambient.trace is not ambient.eager:
+        if ambient.trace is not ambient.eager or settings.is_checked:
             return function(*args, **kwargs)
         parts, contents = [settings.trace_key], []
         for arg in args:

@@ -6,6 +6,7 @@ from typing import Any
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
 from pullback.core.primitive import Primitive
+from pullback.core.tracing import ambient
 from pullback.core.types import Shape, ShapedArray, array_type
 from pullback.core.values import Array
 from pullback.core.zeros import Zero
@@ -34,9 +35,13 @@ class Builtin(Primitive):
         out = self.bind(*primals, **params)
         total = None
         if out.aval.dtype in dtypes.INEXACT:
-            for partial, tangent in zip(self.partials(out, *primals, **params), tangents, strict=False):
-                if partial is not None and type(tangent) is not Zero:
-                    total = partial(tangent) if total is None else total + partial(tangent)
+            before, ambient.in_derivative = ambient.in_derivative, True
+            try:
+                for partial, tangent in zip(self.partials(out, *primals, **params), tangents, strict=False):
+                    if partial is not None and type(tangent) is not Zero:
+                        total = partial(tangent) if total is None else total + partial(tangent)
+            finally:
+                ambient.in_derivative = before
         return out, Zero(out.aval.to_tangent_aval()) if total is None else total
 
     def require(self, dtype: DType, accepted: Collection[DType]) -> DType:

@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.config import settings
+from pullback.core.jaxpr import Jaxpr
 from pullback.core.primitive import Primitive, as_list
 from pullback.core.staging import stage
 from pullback.core.tracing import Trace, Tracer, ambient_set, install_eager_trace
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array
+from pullback.runtime.checking.eager import note
 from pullback.runtime.executable import Code
 from pullback.runtime.large import native_plan
 
@@ -59,11 +62,15 @@ def _evaluated_together(evaluate: Callable[..., Any], avals: Sequence[ShapedArra
     return lambda *xs: _quiet.run(run, *xs)
 
 
+def primitive_jaxpr(primitive: Primitive, avals: Sequence[ShapedArray], params: dict[str, Any]) -> Jaxpr:
+    """Return one application of a primitive as a program."""
+    with ambient_set(fold_constants=False):
+        return stage(lambda *xs: as_list(primitive, primitive.bind(*xs, **params)), avals)
+
+
 def compiled_primitive(primitive: Primitive, avals: Sequence[ShapedArray], params: dict[str, Any]) -> Plan:
     """Return one application of a primitive as native code."""
-    with ambient_set(fold_constants=False):
-        jaxpr = stage(lambda *xs: as_list(primitive, primitive.bind(*xs, **params)), avals)
-    executable = Code(jaxpr).executable()
+    executable = Code(primitive_jaxpr(primitive, avals, params)).executable()
     return executable if primitive.multiple_results else lambda *xs: executable(*xs)[0]
 
 
@@ -110,14 +117,18 @@ class EagerTrace(Trace):
     def process_primitive(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         try:
             if primitive.impl is not None:
-                return self._call_impl(primitive, args, params)
-            if len(args) == 2 and not params:
+                result = self._call_impl(primitive, args, params)
+            elif len(args) == 2 and not params:
                 x, y = args
-                return _plan(primitive, (), x.aval, y.aval)(x, y)
-            return _plan(primitive, tuple(params.items()), *[arg.aval for arg in args])(*args)
+                result = _plan(primitive, (), x.aval, y.aval)(x, y)
+            else:
+                result = _plan(primitive, tuple(params.items()), *[arg.aval for arg in args])(*args)
         except AttributeError:
             _reject_tracers(args)
             raise
+        if settings.is_checked:
+            note(primitive, args, params, result)
+        return result
 
     def _call_impl(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         _reject_tracers(args)

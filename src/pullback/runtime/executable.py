@@ -25,7 +25,13 @@ from pullback.core.pruning import dce_jaxpr
 from pullback.core.substitution import substituted
 from pullback.core.types import ShapedArray, array_type
 from pullback.core.values import Array
+from pullback.runtime.checking.compiled import CheckedProgram
+from pullback.runtime.checking.eager import kinds_in_results
+from pullback.runtime.checking.instrumenting import has_users_lines
 from pullback.runtime.lowering import Lowering
+
+# Each symbol of a program with its value.
+Binding = tuple[tuple[Symbol, int], ...]
 
 _copying = threading.RLock()
 
@@ -145,12 +151,29 @@ def _call_host(
 
 
 @per_jaxpr
-def code_of(jaxpr: Jaxpr, unknowns: tuple[Symbol, ...]) -> Code:
-    """Return the machine code of a jaxpr with symbolic sizes, which is compiled once."""
+def _code_of(jaxpr: Jaxpr, unknowns: tuple[Symbol, ...]) -> Code:
     return Code(jaxpr, unknowns)
 
 
-@per_jaxpr
+def checked_executable(jaxpr: Jaxpr, sizes: Binding = ()) -> Executable:
+    """Return the machine code of a program, with the checks that are in force. All sizes share their code."""
+    unknowns, values = tuple([symbol for symbol, _ in sizes]), {symbol.name: value for symbol, value in sizes}
+
+    def plain(jaxpr: Jaxpr) -> Executable:
+        return _code_of(jaxpr, unknowns).executable(values)
+
+    # The eager trace looks after the inside of a library function.
+    if not settings.is_checked or not has_users_lines(jaxpr):
+        return plain(jaxpr)
+    program = CheckedProgram(jaxpr, settings.checks, kinds_in_results(), lambda jaxpr: plain(jaxpr).native)
+    return Executable(program, substituted(tuple(jaxpr.in_avals), values))
+
+
 def executable_of(jaxpr: Jaxpr) -> Executable:
-    """Return the machine code of a jaxpr, which is compiled once."""
-    return Code(jaxpr).executable()
+    """Like `checked_executable`, and kept for as long as the jaxpr lives."""
+    return _executable_of(jaxpr, settings.is_checked and settings.trace_key)
+
+
+@per_jaxpr
+def _executable_of(jaxpr: Jaxpr, _: object) -> Executable:
+    return checked_executable(jaxpr)

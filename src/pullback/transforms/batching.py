@@ -36,6 +36,7 @@ class BatchTracer(Tracer):
     """One member of the batch that lies along the axis `batch_dim` of `val`."""
 
     __slots__ = ("batch_dim", "val")
+    carried = ("val",)
     _trace: BatchTrace
 
     def __init__(self, trace: BatchTrace, val: Any, batch_dim: int) -> None:

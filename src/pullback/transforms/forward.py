@@ -22,7 +22,7 @@ from pullback.primitives.structure import instantiate_zeros
 class JVPTracer(Tracer):
     """A value and its tangent."""
 
-    __slots__ = ("primal", "tangent")
+    __slots__ = carried = ("primal", "tangent")
     _trace: JVPTrace
 
     def __init__(self, trace: JVPTrace, primal: Any, tangent: Any) -> None:

@@ -21,7 +21,8 @@ from pullback.core.tracing import NamedAxis, Tracer, ambient, ambient_set
 from pullback.core.tree_codegen import specialised_flatten, specialised_unflatten
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, to_user
-from pullback.runtime.executable import Executable, executable_of
+from pullback.runtime.checking.instrumenting import has_users_lines
+from pullback.runtime.executable import Binding, Executable, executable_of
 from pullback.transforms.arguments import (
     Function,
     abstract_value,
@@ -39,7 +40,6 @@ from pullback.transforms.arguments import (
 from pullback.transforms.calls import jit_p
 from pullback.transforms.placement import placed
 from pullback.transforms.polymorphism import (
-    Binding,
     Specification,
     executable_at,
     is_staging,
@@ -269,7 +269,8 @@ class PjitFunction:
         if not is_eager or (entry := self._entries.get(key)) is None:
             avals, sizes = tracing.generalised(signature, avals)
             jaxpr, out_tree = tracing.trace(signature, avals)
-            if not is_eager or any(isinstance(const, Tracer) for const in jaxpr.consts):
+            is_librarys = settings.is_checked and not has_users_lines(jaxpr)  # The eager trace checks those.
+            if not is_eager or is_librarys or any(isinstance(const, Tracer) for const in jaxpr.consts):
                 return out_tree.unflatten(map(to_user, self._bind(jaxpr, arrays, sizes)))
             entry = _Entry(jaxpr, out_tree, sizes)
             remember(self._entries, key, entry)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
-from pullback.core.dimensions import Size, Symbol, is_symbolic, symbols_in
+from pullback.core.dimensions import Size, is_symbolic, symbols_in
 from pullback.core.dtypes import requested_dtype
 from pullback.core.errors import InconclusiveDimensionOperation
 from pullback.core.jaxpr import Jaxpr
@@ -17,7 +17,7 @@ from pullback.core.substitution import jaxpr_at, substituted
 from pullback.core.tracing import ambient
 from pullback.core.types import ShapedArray, array_type
 from pullback.core.values import Array
-from pullback.runtime.executable import Executable, code_of
+from pullback.runtime.executable import Binding, Executable, checked_executable
 from pullback.transforms.arguments import (
     FlatFunction,
     Function,
@@ -30,9 +30,6 @@ from pullback.transforms.arguments import (
 from pullback.transforms.batching import Dims
 from pullback.transforms.calls import Call, Params, jit_p
 
-# Each symbol with its value.
-Binding = tuple[tuple[Symbol, Size], ...]
-
 
 def _by_name(sizes: Binding) -> tuple[tuple[str, Size], ...]:
     return tuple([(symbol.name, value) for symbol, value in sizes])
@@ -40,7 +37,7 @@ def _by_name(sizes: Binding) -> tuple[tuple[str, Size], ...]:
 
 def executable_at(jaxpr: Jaxpr, sizes: Binding) -> Executable:
     """Return the machine code of a program for these sizes. Other sizes share it."""
-    return code_of(jaxpr, tuple([symbol for symbol, _ in sizes])).executable(dict(_by_name(sizes)))
+    return checked_executable(jaxpr, sizes)
 
 
 class PolymorphicCall(Call):

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
-from pullback.core.config import override
+from pullback.core.config import override, settings
 from pullback.core.tracing import ambient_set
+from pullback.primitives.checks import ERRORS
 from pullback.transforms.arguments import Function, check_callable, name_of
 
 
@@ -35,3 +36,15 @@ def named_call(fun: Function, *, name: str | None = None) -> Function:
     """Return `fun` wrapped in a `named_scope`."""
     check_callable("named_call", fun)
     return named_scope(name or name_of(fun))(fun)
+
+
+def checking(*kinds: str) -> AbstractContextManager[None]:
+    """Within the `with` block, raise at the line that makes a "nan" or an "inf", has a bad "index", or a "div" by 0.
+
+    The default is "nan" and "index". Jitted functions are compiled again, with the checks in their code.
+    """
+    if unknown := [kind for kind in kinds if not isinstance(kind, str) or kind not in ERRORS]:
+        raise ValueError(
+            f"checking: there is no check for {unknown[0]!r}. Choose among {', '.join(map(repr, ERRORS))}."
+        )
+    return override("checks", settings.checks.union(kinds or ("nan", "index")))

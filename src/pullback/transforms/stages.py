@@ -102,7 +102,7 @@ class Compiled(_Stage):
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        self._executable = executable_of(self.jaxpr)
+        executable_of(self.jaxpr)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays = self._arrays(args, kwargs)
@@ -111,7 +111,7 @@ class Compiled(_Stage):
                 "Cannot apply JAX transformations to a function lowered and compiled for a particular "
                 f"signature. Transform the jitted {self.fun_name} instead."
             )
-        return self.out_tree.unflatten(map(to_user, self._executable(*arrays)))
+        return self.out_tree.unflatten(map(to_user, executable_of(self.jaxpr)(*arrays)))
 
     def as_text(self, dialect: str | None = None) -> str:
         """Return the loops as they run, or another of the stages that `PULLBACK_PRINT` knows."""

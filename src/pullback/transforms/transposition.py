@@ -61,7 +61,8 @@ def backward_pass(
         for eqn in reversed(linear):
             if totals.keys().isdisjoint(eqn.outvars) and not eqn.effects:
                 continue
-            ambient.source, primitive = eqn.source_info, eqn.primitive
+            source, primitive = eqn.source_info or outer_source, eqn.primitive
+            ambient.source = source if source is None or source.is_derivative else source.derivative()
             if primitive.transpose is None:
                 raise primitive.missing(
                     "Transpose rule (for reverse-mode differentiation)", "ad.primitive_transposes"

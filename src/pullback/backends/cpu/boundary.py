@@ -41,6 +41,9 @@ _TEXT = """
 @pullback_ndarray = external global i8
 @PyFloat_Type = external global i8
 @_Py_NoneStruct = external global i8
+@PyExc_ArithmeticError = external global ptr
+declare ptr @PyErr_Occurred()
+declare void @PyErr_SetNone(ptr)
 declare ptr @pullback_new_ndarray(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
 declare ptr @PyType_GenericAlloc(ptr, i64)
 declare void @PyObject_GC_UnTrack(ptr)
@@ -297,7 +300,15 @@ restore:
 finish:
   call void @Py_DecRef(ptr %held)
   %fine = icmp eq i32 %status, 0
-  br i1 %fine, label %done, label %failed
+  br i1 %fine, label %done, label %stopped
+stopped:
+  %pending = call ptr @PyErr_Occurred()
+  %is.aborted = icmp eq ptr %pending, null
+  br i1 %is.aborted, label %aborted, label %failed
+aborted:
+  %exception = load ptr, ptr @PyExc_ArithmeticError
+  call void @PyErr_SetNone(ptr %exception)
+  br label %failed
 done:
   ret ptr %all
 failed:

@@ -7,7 +7,7 @@ from pullback.backends.cpu.packing import LONGEST_SHUFFLED_STRIDE, Packer
 from pullback.compiler import index
 from pullback.compiler.builder import Machine
 from pullback.compiler.contracting import Confinement
-from pullback.compiler.graph import Tensor
+from pullback.compiler.graph import ABORT, Tensor
 from pullback.compiler.statements import Loop, Statement, Store, Tile, Transposition, descendants
 from pullback.core import dtypes
 from pullback.core.dimensions import typical
@@ -103,7 +103,7 @@ def _unrolled(loop: Loop, lanes: int) -> int:
     is_plain = all(store.combine is None or store.tensor.dtype not in dtypes.COMPLEX for store in stores)
     most = (
         (4 if length <= 16 else 2 if length <= 48 else 1)
-        if is_plain and any(store.combine for store in stores)
+        if is_plain and any(store.combine not in (None, ABORT) for store in stores)
         else 1
     )
     # LLVM makes slow code of a vector that is several registers wide but not a power of two.

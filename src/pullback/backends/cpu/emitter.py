@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from pullback.backends.cpu.frames import LONGEST_FUNCTION, Frame, Module
+from pullback.backends.cpu.services import ABORTED
 from pullback.backends.cpu.tile import tile_function, transposition_function
 from pullback.backends.cpu.units import Effort, Functions
 from pullback.backends.evaluation import Lanes, components, from_components
@@ -17,7 +18,7 @@ from pullback.backends.text import type_of
 from pullback.compiler import index, scalar
 from pullback.compiler.contracting import count_accesses
 from pullback.compiler.expression import Expr, node, variable
-from pullback.compiler.graph import Formula, Tensor
+from pullback.compiler.graph import ABORT, Formula, Tensor
 from pullback.compiler.scalar import neutral_element
 from pullback.compiler.statements import (
     Copy,
@@ -140,7 +141,9 @@ class _Function(Frame):
             self._check(self.let(call))
 
     def _store(self, store: Store) -> None:
-        if accumulator := self.accumulators.get(store):
+        if store.combine == ABORT:
+            self._abort_if(store.value & self.vector.mask if self.vector else store.value)
+        elif accumulator := self.accumulators.get(store):
             assert store.combine
             total = self._read(accumulator, store.value.dtype)
             updated = scalar.apply(store.combine, total, store.value)
@@ -152,6 +155,17 @@ class _Function(Frame):
             )
         else:
             self._store_value(store, store.value)
+
+    def _abort_if(self, failed: Expr) -> None:
+        text, _, lanes, _ = self.value(failed)
+        self.here()
+        self.may_fail = True
+        if lanes > 1:
+            text = self.let(f"call i1 @llvm.vector.reduce.or({type_of(dtypes.BOOL, lanes)} {text})")
+        with self.when(text, unlikely=True):
+            self.do(f"store atomic i64 {ABORTED}, ptr %context monotonic, align 8")
+            self.do(f"ret i32 {ABORTED}")
+            self.label(self.fresh("unreached"))
 
     def _store_value(self, store: Store, value: Expr) -> None:
         tensor, offset, guard, op = store.tensor, store.offset, store.guard, store.combine
@@ -191,7 +205,11 @@ class _Function(Frame):
         if isinstance(statement, Loop):
             variables, lanes = variables | statement.variable.variables, max(lanes, statement.lanes)
             return [found for child in statement.body for found in self._accumulated(child, variables, lanes)]
-        if isinstance(statement, Store) and statement.combine and statement.guard is scalar.all_of():
+        if (
+            isinstance(statement, Store)
+            and statement.combine not in (None, ABORT)
+            and statement.guard is scalar.all_of()
+        ):
             return (
                 []
                 if statement.offset.variables & variables or statement in self.accumulators

@@ -16,6 +16,9 @@ from pullback.backends.cpu.native import Library, kept_codes, processor
 # A call's context: whether it has failed, the calling thread, its Python functions, and the scratch areas.
 CONTEXT = "%Context = type { i64, i64, ptr, i64 }"
 
+# The status of a program that a check stopped. With any other failure an exception is already set.
+ABORTED = 2
+
 _EXPORTS = ("pullback_parallel", "pullback_poll", "pullback_host", "pullback_worker")
 _LINE_WORDS = 16
 # A worker that has had no job for this many pauses, about 150 microseconds, goes to sleep.
@@ -242,7 +245,7 @@ check:
   %status = call i32 @PyErr_CheckSignals()
   call void @PyGILState_Release(i32 %lock)
   %wide = sext i32 %status to i64
-  store atomic i64 %wide, ptr %context monotonic, align 8
+  atomicrmw or ptr %context, i64 %wide monotonic
   ret i32 %status
 }
 

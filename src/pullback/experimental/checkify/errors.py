@@ -40,6 +40,7 @@ ErrorCategory = type[CheckFailure]
 user_checks, nan_checks, index_checks, div_checks = (
     frozenset[ErrorCategory]({kind}) for kind in (FailedCheckError, NaNError, OOBError, DivisionByZeroError)
 )
+CATEGORIES = {"nan": NaNError, "index": OOBError, "div": DivisionByZeroError}
 float_checks = nan_checks | div_checks
 automatic_checks = float_checks | index_checks
 all_checks = automatic_checks | user_checks
@@ -52,11 +53,14 @@ class Message:
     template: str
     treedef: PyTreeDef
     avals: tuple[ShapedArray, ...]
+    category: ErrorCategory = FailedCheckError
 
     def filled(self, values: Sequence[Any]) -> str:
         """Return the text for these leaves."""
         args, kwargs = self.treedef.unflatten(values)
-        return self.template.format(*args, **kwargs) + " (`check` failed)"
+        return self.template.format(*args, **kwargs) + " (`check` failed)" * (
+            self.category is FailedCheckError
+        )
 
     def __str__(self) -> str:
         return repr(self.template)
@@ -95,7 +99,8 @@ class Error:
 
     def get_exception(self) -> CheckFailure | None:
         """Return the failure, or None if all checks passed."""
-        return FailedCheckError(text) if (text := self.get()) else None
+        failures = [number for number in np.ravel(self.number) if number != PASSED]
+        return self.messages[failures[0]].category(self.get()) if failures else None
 
     def throw(self) -> None:
         """Raise `JaxRuntimeError` if a check failed."""

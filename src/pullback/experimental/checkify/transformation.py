@@ -4,10 +4,11 @@ The state is a list: the number of the message that failed, and then the values 
 """
 
 from collections.abc import Iterator, Sequence, Set
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.config import override, settings
 from pullback.core.jaxpr import Jaxpr, JaxprEqn, Literal, Var, jaxprs_in, per_jaxpr
 from pullback.core.lists import cut
 from pullback.core.primitive import as_list
@@ -15,8 +16,9 @@ from pullback.core.pytree import tree_flatten
 from pullback.core.staging import stage
 from pullback.core.types import ShapedArray, array_type
 from pullback.core.values import Array, constant, to_user
-from pullback.experimental.checkify.checks import CHECKS, check_p
+from pullback.experimental.checkify.checks import CHECKS, check_first_failure, check_p
 from pullback.experimental.checkify.errors import (
+    CATEGORIES,
     PASSED,
     Error,
     ErrorCategory,
@@ -24,8 +26,10 @@ from pullback.experimental.checkify.errors import (
     per_message,
     user_checks,
 )
+from pullback.primitives.checks import CHECKED, check_elements_p
 from pullback.primitives.elementwise import convert, select, stop_gradient_p
 from pullback.primitives.structure import broadcast_in_dim, full
+from pullback.runtime.checking.instrumenting import instrumented, recorded
 from pullback.transforms.arguments import FlatFunction, Function, check_callable, like, name_of
 from pullback.transforms.calls import Call
 from pullback.transforms.control_flow.branches import cond_p
@@ -42,23 +46,39 @@ Arrays = list[Array]
 def checkify(f: Function, errors: Set[ErrorCategory] = user_checks) -> Any:
     """Return the function that gives `(error, f(...))`, where `error` holds the first check that failed."""
     check_callable("checkify", f)
-    if automatic := ", ".join(sorted(kind.__name__ for kind in set(errors) - user_checks)):
-        raise NotImplementedError(
-            f"checkify: the automatic checks for {automatic} are not supported. "
-            "Pass errors=checkify.user_checks, and test the value with checkify.check."
-        )
+    kinds = frozenset([kind for kind, category in CATEGORIES.items() if category in errors])
 
     @like(f)
     def checked(*args: Any, **kwargs: Any) -> tuple[Error, Any]:
         flat = FlatFunction(lambda: f(*args, **kwargs), tree_flatten(())[1], name=name_of(f))
-        jaxpr = stage(flat, [])
-        jaxpr = jaxpr if errors else _without_checks(jaxpr)
+        with override("checks", settings.checks | kinds):
+            jaxpr = stage(flat, [])
+        jaxpr = jaxpr if user_checks <= errors else _without_checks(jaxpr)
+        jaxpr = _as_user_checks(instrumented(jaxpr, kinds, False)) if kinds else jaxpr
         messages = tuple(dict.fromkeys(_messages_in(jaxpr)))
         state = [constant(PASSED, dtypes.INT32), *[full(aval, 0) for aval in _state_types(messages)[1:]]]
         outs, (number, *values) = _run(jaxpr, messages, [], state)
         return Error(messages, number, values), flat.out_tree.unflatten(map(to_user, outs))
 
     return checked
+
+
+def _as_user_checks(param: Any) -> Any:
+    """Return a program, or a param that may hold some, with a `check` for each automatic check."""
+    if type(param) is tuple:
+        return tuple(map(_as_user_checks, param))
+    if not isinstance(param, Jaxpr) or CHECKED not in param.effects:
+        return param
+    eqns: list[JaxprEqn] = []
+    for eqn in param.eqns:
+        if eqn.primitive is check_elements_p:
+            eqns += recorded(partial(check_first_failure, eqn.params["fault"]), *eqn.invars)
+        elif CHECKED in eqn.effects:
+            params = {name: _as_user_checks(value) for name, value in eqn.params.items()}
+            eqns.append(eqn.replace(params=params, effects=eqn.effects - {CHECKED} | {CHECKS}))
+        else:
+            eqns.append(eqn)
+    return param.replace(eqns=eqns)
 
 
 def _messages_in(jaxpr: Jaxpr) -> Iterator[Message]:

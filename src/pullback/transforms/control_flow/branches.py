@@ -32,7 +32,13 @@ from pullback.transforms.calls import HigherOrder, Params, pruned
 from pullback.transforms.closures import among, hoist_together
 from pullback.transforms.control_flow.loops import arguments_tree
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
-from pullback.transforms.guards import guarded_jaxpr, needs_guard, run_guarded
+from pullback.transforms.guards import (
+    greatest_in_batch,
+    guarded_jaxpr,
+    needs_guard,
+    run_guarded,
+    with_stand_ins,
+)
 from pullback.transforms.partial_eval import PartialEvalTrace
 from pullback.transforms.transposition import linear_flags, spread_cotangents, transpose_jaxpr
 
@@ -163,7 +169,13 @@ def _all_branches(branches: Branches, index: Array, *args: Array) -> list[Array]
         shielded = [
             select(taken, x, stop_gradient_p.apply(x)) if x.dtype in dtypes.INEXACT else x for x in args
         ]
-        results.append(run_guarded(taken, jaxpr_as_fun(branch), *shielded))
+        run = partial(run_guarded, taken, jaxpr_as_fun(branch))
+        if settings.is_checked:  # Nor may its NaNs raise an alarm.
+            idle = partial(lambda avals: [full(aval, 0) for aval in avals], branch.out_avals)
+            busy = partial(run, *with_stand_ins(taken, shielded))
+            results.append(cond(greatest_in_batch(convert(taken, dtypes.INT32)), busy, idle))
+        else:
+            results.append(run(*shielded))
     positions = [{var: at for at, var in enumerate(branch.invars)} for branch in branches]
     outs = []
     for cases, atoms in zip(zip(*results), zip(*[branch.outvars for branch in branches])):

@@ -4,11 +4,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
+from pullback.core.config import settings
 from pullback.core.jaxpr import Jaxpr, per_jaxpr
 from pullback.core.lists import cut
 from pullback.core.primitive import Primitive
+from pullback.core.pruning import dce_jaxpr
 from pullback.core.values import Array
-from pullback.runtime.eager import compiled_primitive
+from pullback.runtime.eager import primitive_jaxpr
+from pullback.runtime.executable import checked_executable
 
 T = TypeVar("T")
 
@@ -43,10 +46,20 @@ def regrouped(
     )
 
 
+def first_results(jaxpr: Jaxpr, count: int) -> Jaxpr:
+    """Return the program with the same arguments that gives only its first results."""
+    return dce_jaxpr(jaxpr, [position < count for position in range(len(jaxpr.outvars))], instantiate=True)[0]
+
+
 def run_compiled(primitive: Primitive, owner: str, args: Sequence[Array], params: dict[str, Any]) -> Any:
     """Run a loop as native code, which lives as long as the program in the param `owner`."""
     avals, derived = [arg.aval for arg in args], params[owner].derived
-    key: Hashable = (primitive, *[value for name, value in params.items() if name != owner], *avals)
+    key: Hashable = (
+        primitive,
+        settings.is_checked and settings.trace_key,
+        *[value for name, value in params.items() if name != owner],
+        *avals,
+    )
     if key not in derived:
-        derived[key] = compiled_primitive(primitive, avals, params)
+        derived[key] = checked_executable(primitive_jaxpr(primitive, avals, params))
     return derived[key](*args)

@@ -123,7 +123,7 @@ class Scan(HigherOrder):
         consts, _, xs = _groups(args, params)
         (known_consts, linear_consts), known_xs = partition(in_consts, consts), partition(in_xs, xs)[0]
         dcarries, dys = cut(cotangents, len(in_carries))
-        body, nonzero = _transposed_body(
+        body, nonzero = transposed_body(
             params["jaxpr"], tuple(in_consts), len(dcarries), tuple(in_xs), nonzero_flags(dys)
         )
         totals = [full(const.aval, 0) for const in compress(linear_consts, nonzero)]
@@ -198,7 +198,7 @@ class Scan(HigherOrder):
             carries, ys = cut(k.inline(jaxpr, arguments), len(initial))
             return partition(is_counter, carries)[0] + stacks.written(filled, position, ys)
 
-        independent = not carried and not jaxpr.effects
+        independent = not carried and not any(effect.is_ordered for effect in jaxpr.effects)
         carries, filled = cut(k.repeat(length, [*carried, *stacks.types], step, independent), len(carried))
         return interleave(is_counter, carries, counters(constant(length, dtypes.INT64))) + stacks.results(
             filled
@@ -244,7 +244,7 @@ def _without_invariants(
 
 
 @per_jaxpr
-def _transposed_body(
+def transposed_body(
     jaxpr: Jaxpr, in_consts: Flags, carries: int, in_xs: Flags, dys: Flags
 ) -> tuple[Jaxpr, Flags]:
     """Return the body that also sums the constants' cotangents, and which linear arguments have one."""

@@ -1,6 +1,7 @@
 """The loop that runs for as long as a test holds.
 
 Its operands are the test's constants, the body's constants and the carries; its results are the carries.
+Its transpose rule is in `while_reversal.py`.
 """
 
 from collections.abc import Sequence
@@ -10,11 +11,12 @@ from typing import Any
 from pullback.compiler.builder import Builder
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
+from pullback.core.config import settings
 from pullback.core.dimensions import typical
 from pullback.core.jaxpr import Jaxpr, JaxprEqn, Var, jaxpr_as_fun, per_jaxpr, subjaxprs
 from pullback.core.lists import Flags, any_of, cut, interleave, partition, settle
 from pullback.core.primitive import BatchAxis, builtin, builtin_primitives
-from pullback.core.pruning import dce_jaxpr
+from pullback.core.pruning import dce_jaxpr, without_effects
 from pullback.core.staging import stage
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array
@@ -32,7 +34,7 @@ from pullback.transforms.batching import (
     to_front,
 )
 from pullback.transforms.calls import HigherOrder, Params, pruned
-from pullback.transforms.control_flow.programs import joined, regrouped, run_compiled
+from pullback.transforms.control_flow.programs import first_results, joined, regrouped, run_compiled
 from pullback.transforms.control_flow.scan_primitive import scan_p
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
 from pullback.transforms.guards import guarded_jaxpr
@@ -43,7 +45,8 @@ from pullback.transforms.partial_eval import PartialEvalTrace, split_jaxpr
 _TILE = 64
 
 
-def _groups(operands: Sequence[Any], params: Params) -> list[list[Any]]:
+def operand_groups(operands: Sequence[Any], params: Params) -> list[list[Any]]:
+    """Return the test's constants, the body's constants and the carries."""
     return cut(operands, params["cond_nconsts"], params["body_nconsts"])
 
 
@@ -56,7 +59,7 @@ def while_params(test: Jaxpr, body: Jaxpr) -> Params:
 
 class While(HigherOrder):
     def result_type(self, *avals: ShapedArray, **params: Any) -> list[ShapedArray]:
-        test_consts, body_consts, carries = _groups(avals, params)
+        test_consts, body_consts, carries = operand_groups(avals, params)
         self.check_operands(params["cond_jaxpr"], test_consts + carries)
         self.check_operands(params["body_jaxpr"], body_consts + carries)
         return params["body_jaxpr"].out_avals  # type: ignore[no-any-return]
@@ -65,8 +68,8 @@ class While(HigherOrder):
         return run_compiled(self, "body_jaxpr", args, params)
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], **params: Any) -> Any:
-        test_consts, consts, carries = _groups(primals, params)
-        _, dconsts, dcarries = _groups(tangents, params)
+        test_consts, consts, carries = operand_groups(primals, params)
+        _, dconsts, dcarries = operand_groups(tangents, params)
 
         def differentiated(flags: Flags) -> tuple[Jaxpr, Flags]:
             return jvp_jaxpr(params["body_jaxpr"], nonzero_flags(dconsts) + flags, flags)
@@ -82,7 +85,7 @@ class While(HigherOrder):
 
     def partial_eval(self, trace: PartialEvalTrace, args: Sequence[Any], params: Params) -> Any:
         test, body = params["cond_jaxpr"], params["body_jaxpr"]
-        in_test, in_body, in_carries = _groups(list(map(trace.is_unknown, args)), params)
+        in_test, in_body, in_carries = operand_groups(list(map(trace.is_unknown, args)), params)
         unknown = settle(
             in_carries, lambda flags: split_jaxpr(body, joined(in_body, flags), flags).unknown_results
         )
@@ -91,22 +94,16 @@ class While(HigherOrder):
             return trace.record(self, args, params)
         known_body = split_jaxpr(body, joined(in_body, unknown), unknown).known
         known_params = while_params(
-            _first_results(test_split.known, 1), _first_results(known_body, unknown.count(False))
+            first_results(test_split.known, 1), first_results(known_body, unknown.count(False))
         )
         known = self.bind(*partition(joined(in_test, in_body, unknown), args)[0], **known_params)
         # A loop of unknown length keeps no residuals, so the staged one repeats known work, but no effect.
-        staged = trace.record(self, args, while_params(_without_effects(test), _without_effects(body)))
+        staged = trace.record(self, args, while_params(without_effects(test), without_effects(body)))
         return interleave(unknown, known, compress(staged, unknown))
-
-    def transpose(self, cotangents: Any, *args: Any, **params: Any) -> Any:
-        raise ValueError(
-            "Reverse-mode differentiation does not work for lax.while_loop or lax.fori_loop with dynamic "
-            "start/stop values. Use lax.scan, give fori_loop static bounds, or differentiate in forward mode."
-        )
 
     def batch_programs(self, axis: BatchAxis, args: Sequence[Array], dims: Dims, **params: Any) -> Any:
         test, body = params["cond_jaxpr"], params["body_jaxpr"]
-        test_dims, body_dims, carry_dims = _groups(dims, params)
+        test_dims, body_dims, carry_dims = operand_groups(dims, params)
 
         def batched(flags: Flags) -> tuple[Jaxpr, Dims]:
             return batch_jaxpr(body, axis, joined(body_dims, front_dims(flags)), flags)
@@ -146,7 +143,7 @@ class While(HigherOrder):
         return [taken, *test_consts, taken, *rest], while_params(*programs)
 
     def lower(self, k: Builder, out: Any, *operands: Tensor, **params: Any) -> list[Tensor]:
-        test_consts, body_consts, initial = _groups(operands, params)
+        test_consts, body_consts, initial = operand_groups(operands, params)
 
         def tested(carries: list[Tensor]) -> list[Tensor]:
             return k.inline(params["cond_jaxpr"], test_consts + carries) + carries
@@ -162,26 +159,6 @@ def _with_unused(jaxpr: Jaxpr, avals: tuple[ShapedArray, ...]) -> Jaxpr:
     return jaxpr.replace(invars=[*jaxpr.invars, *map(Var, avals)])
 
 
-def _first_results(jaxpr: Jaxpr, count: int) -> Jaxpr:
-    return dce_jaxpr(jaxpr, [position < count for position in range(len(jaxpr.outvars))], instantiate=True)[0]
-
-
-def _without_effects(param: Any) -> Any:
-    """Return a program, or a param that may hold some, without the equations that have only effects."""
-    if type(param) is tuple:
-        return tuple(map(_without_effects, param))
-    if not isinstance(param, Jaxpr) or not param.effects:
-        return param
-    eqns = []
-    for eqn in param.eqns:
-        if not eqn.effects:
-            eqns.append(eqn)
-        elif eqn.outvars:
-            params = {name: _without_effects(value) for name, value in eqn.params.items()}
-            eqns.append(eqn.replace(params=params, effects=eqn.primitive.effects(params)))
-    return param.replace(eqns=eqns)
-
-
 @per_jaxpr
 def _is_plain(jaxpr: Jaxpr) -> bool:
     """Tell whether nothing in a program can see how large a batch is."""
@@ -194,10 +171,17 @@ def _is_plain(jaxpr: Jaxpr) -> bool:
 
 def _until_all_finish(axis: BatchAxis, args: Sequence[Array], flags: Flags, params: Params) -> list[Array]:
     """Loop while any member's test holds. The members that have finished keep their carries."""
-    in_test, in_body, in_carries = _groups(front_dims(flags), params)
+    in_test, in_body, in_carries = operand_groups(front_dims(flags), params)
     first_test = batch_jaxpr(params["cond_jaxpr"], axis, in_test + in_carries, True)[0]
-    test = batch_jaxpr(guarded_jaxpr(params["cond_jaxpr"], True), axis, [0, *in_test, *in_carries], True)[0]
-    body = batch_jaxpr(guarded_jaxpr(params["body_jaxpr"]), axis, [0, *in_body, *in_carries], True)[0]
+    test = batch_jaxpr(
+        guarded_jaxpr(params["cond_jaxpr"], True, settings.is_checked), axis, [0, *in_test, *in_carries], True
+    )[0]
+    body = batch_jaxpr(
+        guarded_jaxpr(params["body_jaxpr"], False, settings.is_checked),
+        axis,
+        [0, *in_body, *in_carries],
+        True,
+    )[0]
     consts, carries = cut(args, len(in_test + in_body))
     [running] = jaxpr_as_fun(first_test)(*consts[: len(in_test)], *carries)
     return while_p.bind(*consts, running, *carries, **while_params(*_masked(body, test)))[1:]  # type: ignore[no-any-return]

@@ -1,0 +1,1 @@
+"""Finds the operation of the user's that made a NaN or an infinity, in compiled and in eager code."""
