@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most
 from pullback.core.tracing import concrete_or_error
 from pullback.core.types import array_type, as_shape
 from pullback.core.values import Array, ArrayLike, as_array
@@ -56,7 +57,7 @@ def _segment_reduction(
         shape: tuple[int, ...] = (_segment_count(name, ids, num_segments), *row)
         components = [(ids, range(ids.ndim))]
         # Each bucket of rows has totals of its own, so rounding errors build up over fewer terms.
-        if bucket_size is not None and ids.size > bucket_size:
+        if bucket_size is not None and not at_most(ids.size, bucket_size):
             shape = (-(-ids.size // bucket_size), *shape)
             components.insert(0, (iota(index_dtype(ids.size), ids.shape, 0) // bucket_size, range(1)))
         axes = tuple(range(len(components)))

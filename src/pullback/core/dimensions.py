@@ -110,9 +110,9 @@ def _multiply(x: Size, y: Size) -> Size:
 
 
 def _power(x: Size, exponent: Size) -> Size:
-    if type(exponent) is Dimension or exponent < 0:
-        return (x.__jax_array__() if type(x) is Dimension else x) ** exponent
-    return prod([x] * exponent)
+    if type(exponent) is Dimension:
+        return x ** exponent.__jax_array__()
+    return x ** float(exponent) if exponent < 0 else prod([x] * exponent)
 
 
 @lru_cache(maxsize=1 << 14)
@@ -254,6 +254,11 @@ def at_most(x: Size, y: Size) -> bool:
     return x <= y if type(x) is type(y) is not Dimension else _is_never_negative(y - x)  # type: ignore[no-any-return]
 
 
+def is_equal(x: Size, y: Size) -> bool:
+    """Like `==`, but raises where the answer depends on the values of the symbols."""
+    return bool(x == y or x <= y <= x)
+
+
 @lru_cache(maxsize=1 << 16)
 def _is_never_negative(size: Size) -> bool:
     """Eliminate the unknowns from the last to the first, each by the bound that makes the size least."""
@@ -278,6 +283,8 @@ def _is_never_negative(size: Size) -> bool:
         return (falls or any(map(holds_at, factor.lower))) and (rises or any(map(holds_at, factor.upper)))
     x, y = factor.left, factor.right
     if factor.name == "max":
+        if rises and type(slope) is int and slope > 1 and _is_never_negative(x + (slope - 1) * y + rest):
+            return True  # A maximum is no less than a mean, which shows that no `abs` is negative.
         return (any if rises else all)(map(holds_at, (x, y)))
     if not at_most(1, y) or not (rises or falls):
         return False

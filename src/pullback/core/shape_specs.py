@@ -1,10 +1,10 @@
-"""Shape specifications such as "(2*n + m, 5)": reading them, and finding the symbols' values in real shapes."""
+"""Shape specifications such as "(2*n + m, 5)": reading them, and finding their symbols in real shapes."""
 
 import ast
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from math import prod
 from typing import Any, NamedTuple
 
 from pullback.core.dimensions import (
@@ -23,7 +23,7 @@ from pullback.core.dimensions import (
 )
 from pullback.core.types import Shape
 
-# These bound the time that any text can take.
+# These bound what any text can spell.
 LONGEST_SPECIFICATION = 2000
 MOST_CONSTRAINTS = 32
 _DEEPEST = 100
@@ -56,11 +56,12 @@ def _syntax(text: str) -> ast.expr:
     ):
         raise _refusal(text, "cannot be read")
     try:
-        return ast.parse(
-            "(" + re.sub(r"\b(?=[A-Za-z_])", _PREFIX, text.replace("^", "**")) + ")", mode="eval"
-        ).body
+        # The text has no square brackets, so its own parentheses must pair up.
+        prefixed = re.sub(r"\b(?=[A-Za-z_])", _PREFIX, text.replace("^", "**"))
+        listed: Any = ast.parse(f"[{prefixed}]", mode="eval").body
     except (SyntaxError, RecursionError, MemoryError):
         raise _refusal(text, "cannot be read") from None
+    return listed.elts[0] if len(listed.elts) == 1 else ast.Tuple(listed.elts)  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=256)
@@ -74,8 +75,8 @@ def _entries(text: str) -> tuple[Sequence[ast.expr], bool]:
 
 def _refusal(text: str, cause: str) -> ValueError:
     return ValueError(
-        f"The shape specification {text!r} {cause}. Write sizes with names, integers, +, -, *, //, %, min and "
-        'max, as in "(2*n + m, 5)".'
+        f"The shape specification {text!r} {cause}. Write sizes with names, integers, +, -, *, //, %, min "
+        'and max, as in "(2*n + m, 5)".'
     )
 
 
@@ -122,6 +123,23 @@ def _size(text: str, node: ast.expr, named: Callable[[str], Size], depth: int = 
     raise _refusal(text, "cannot be read")
 
 
+@dataclass(frozen=True, eq=False)
+class _ConstrainedSymbol(Symbol):
+    """A symbol that knows all constraints of its scope, since its bounds can say only some of them."""
+
+    constraints: tuple[str, ...] = ()
+
+    # The bounds follow from these two, and comparing them would visit each chain of earlier symbols.
+    def __eq__(self, other: object) -> bool:
+        return type(other) is _ConstrainedSymbol and (self.name, self.constraints) == (
+            other.name,
+            other.constraints,
+        )
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.constraints))
+
+
 class SymbolicScope:
     """The symbols that obey some constraints, such as "n >= 4", "n <= m" or "k == 2*n".
 
@@ -129,7 +147,7 @@ class SymbolicScope:
     """
 
     def __init__(self, constraints_str: Sequence[str] = ()) -> None:
-        if isinstance(constraints_str, str) or len(constraints_str) > MOST_CONSTRAINTS:
+        if not isinstance(constraints_str, list | tuple) or len(constraints_str) > MOST_CONSTRAINTS:
             raise ValueError(
                 f'constraints must be a sequence of up to {MOST_CONSTRAINTS} strings such as "n >= 4".'
             )
@@ -150,20 +168,28 @@ class SymbolicScope:
                 used.update(symbol.name for symbol in symbols_in(size))
                 if (name := _name(left)) is None or name in used or name in definitions:
                     raise ValueError(
-                        f"The constraint {text!r} is not supported. An equality defines the one symbol on its "
-                        'left, before any other equality uses it: write "n == 2*k" for an even n.'
+                        f"The constraint {text!r} is not supported. An equality defines the one symbol on "
+                        'its left, before any other equality uses it: write "n == 2*k" for an even n.'
                     )
                 definitions[name] = size
+                if not at_most(1, size):  # A symbol is at least 1, however it is defined.
+                    self._require(text, size - 1)
         for text, (left, relation, right) in comparisons:
             if relation is not ast.Eq:
                 difference = _size(text, left, plain) - _size(text, right, plain)
                 difference *= 1 if relation in (ast.Gt, ast.GtE) else -1
-                self._facts.append((text, difference - (relation in (ast.Gt, ast.Lt))))
-                if at_most(self._facts[-1][1], -1):
-                    raise ValueError(f"The constraint {text!r} cannot hold for symbols of at least 1.")
-        for name in sorted({symbol.name for _, fact in self._facts for symbol in symbols_in(fact)}):
+                self._require(text, difference - (relation in (ast.Gt, ast.Lt)))
+        for name in sorted(used | _names_in(fact for _, fact in self._facts)):
             self._sizes[name] = dimension(self._bounded(name))
         self._sizes |= {name: evaluate(size, self._sizes) for name, size in definitions.items()}
+
+    def __repr__(self) -> str:
+        return f"SymbolicScope({list(self.constraints)})"
+
+    def _require(self, text: str, fact: Size) -> None:
+        if at_most(fact, -1):
+            raise ValueError(f"The constraint {text!r} cannot hold for symbols of at least 1.")
+        self._facts.append((text, fact))
 
     @staticmethod
     def _comparison(text: str) -> tuple[ast.expr, type, ast.expr]:
@@ -184,35 +210,41 @@ class SymbolicScope:
             if type(slope) is int and slope and all(symbol.name < name for symbol in symbols_in(rest)):
                 rest = evaluate(rest, self._sizes)
                 (lower if slope > 0 else upper).append(-(rest // slope) if slope > 0 else rest // -slope)
-        return Symbol(name, tuple(lower), tuple(upper))
+        return _ConstrainedSymbol(name, _merged(lower, max), _merged(upper, min), self.constraints)
 
     def size(self, text: str) -> Size:
         """Return the one size that `text` spells."""
         return _size(text, _syntax(text), self._named)
 
     def _named(self, name: str) -> Size:
-        return self._sizes[name] if name in self._sizes else dimension(Symbol(name))
+        if name in self._sizes:
+            return self._sizes[name]
+        return dimension(
+            _ConstrainedSymbol(name, constraints=self.constraints) if self.constraints else Symbol(name)
+        )
 
     def shape(self, text: str, like: Sequence[Size] | None = None) -> Shape:
-        """Return the shape that `text` spells. `_` takes one size from `like`, and a last `...` all others."""
+        """Return the shape that `text` spells. `_` takes one size from `like`, and a last `...` the rest."""
         nodes, is_open = _entries(text)
         if like is None and (is_open or "_" in map(_name, nodes)):
             raise ValueError(
-                f"The shape specification {text!r} has a placeholder, but there is no shape to fill it from. Spell out each size."
+                f"The shape specification {text!r} has a placeholder, but there is no shape to fill it from. "
+                "Spell out each size."
             )
         if like is not None and (len(like) < len(nodes) if is_open else len(like) != len(nodes)):
             raise ValueError(
-                f"The shape specification {text!r} has {'at least ' * is_open}{len(nodes)} dimensions, but the "
-                f"shape {tuple(like)} has {len(like)}."
+                f"The shape specification {text!r} has {'at least ' * is_open}{len(nodes)} dimensions, "
+                f"but the shape {tuple(like)} has {len(like)}."
             )
-        like = like or ()
+        like = () if like is None else like
         sizes = [
             like[at] if _name(node) == "_" else _size(text, node, self._named)
             for at, node in enumerate(nodes)
         ]
+        sizes += like[len(nodes) :]
         if any(size is None or at_most(size, -1) for size in sizes):
             raise _refusal(text, "has a size that is negative or missing")
-        return (*sizes, *like[len(nodes) :])
+        return tuple(sizes)
 
     def describes(self, text: str, shape: Shape) -> bool:
         """Tell whether `text` spells this shape."""
@@ -224,25 +256,67 @@ class SymbolicScope:
     def broken_constraint(self, values: Mapping[str, Size]) -> str | None:
         """Return a constraint that these values of the symbols are not known to obey, if there is one."""
         for text, fact in self._facts:
-            if all(symbol.name in values for symbol in symbols_in(fact)) and not at_most(
-                0, evaluate(fact, values)
+            # Programs rely on a constraint that links their symbols to others, so it cannot be passed over.
+            if (names := _names_in([fact])) & values.keys() and not (
+                names <= values.keys() and _is_known(evaluate(fact, values))
             ):
                 return text
         return None
 
 
+def _is_known(fact: Size) -> bool:
+    """Tell whether a size is never negative, by its symbols' bounds or by one of their constraints."""
+    scopes = map(_scope, _constraints_of([fact]))
+    assumed = (evaluate(other, scope._sizes) for scope in scopes for _, other in scope._facts)
+    return at_most(0, fact) or any(at_most(other, fact) for other in assumed)
+
+
+def _merged(bounds: Sequence[Size], tightest: Callable[[Iterable[int]], int]) -> tuple[Size, ...]:
+    """Return the bounds with one number for all that are numbers, since a proof tries each."""
+    symbolic = dict.fromkeys(filter(is_symbolic, bounds))
+    return (tightest(bound for bound in bounds if not is_symbolic(bound)), *symbolic)
+
+
+def _names_in(sizes: Iterable[Size]) -> set[str]:
+    return {symbol.name for size in sizes for symbol in symbols_in(size)}
+
+
+def _constraints_of(sizes: Iterable[Size]) -> set[tuple[str, ...]]:
+    return {getattr(symbol, "constraints", ()) for size in sizes for symbol in symbols_in(size)}
+
+
+_scope = lru_cache(maxsize=64)(SymbolicScope)
+
+
+def scope_of(call: str, sizes: Iterable[Size]) -> SymbolicScope:
+    """Return the one scope that all symbols in the sizes come from."""
+    first, *others = sorted(_constraints_of(sizes)) or [()]
+    if others:
+        raise ValueError(
+            f"{call}: Invalid mixing of symbolic scopes: some sizes have the constraints {list(first)} and "
+            f"others {list(others[0])}. Make one SymbolicScope, and pass it to each symbolic_shape."
+        )
+    return _scope(first)
+
+
 class Argument(NamedTuple):
     """What messages call an array, the shape that it should have, and the one that it has."""
 
-    name: str
+    # It becomes text only for an error.
+    name: object
     specified: Shape
     actual: Shape
 
 
 def solve(call: str, arguments: Sequence[Argument], scope: SymbolicScope) -> dict[str, Size]:
-    """Return the value of each symbol, or raise an error that names the argument and the dimension at fault."""
+    """Return the value of each symbol, or raise an error that names the argument and dimension at fault."""
     values: dict[str, Size] = {}
-    origins: dict[str, str] = {}
+    origins: dict[str, tuple[int, object]] = {}
+
+    def known(*sizes: Size) -> str:
+        names = sorted(values.keys() & _names_in(sizes))
+        listed = "; ".join("{} = {} from dimension {} of {}".format(x, values[x], *origins[x]) for x in names)
+        return f" ({listed})" * bool(names)
 
     def misfit(argument: Argument, cause: str) -> ValueError:
         return ValueError(
@@ -268,35 +342,32 @@ def solve(call: str, arguments: Sequence[Argument], scope: SymbolicScope) -> dic
                     if slope * value + rest != actual or not at_most(1, value):
                         raise misfit(
                             argument,
-                            f"dimension {axis} is {actual}, which {size} is for no whole {symbol.name} >= 1{_known(size, values, origins)}",
+                            f"dimension {axis} is {actual}, which {size} is for no whole {symbol.name} >= 1"
+                            + known(size),
                         )
                     if not is_symbolic(value) and value > LARGEST_SYMBOL:
                         raise misfit(
                             argument, f"dimension {axis} makes {symbol.name} larger than {LARGEST_SYMBOL}"
                         )
-                    values[symbol.name], origins[symbol.name] = value, f"dimension {axis} of {argument.name}"
+                    values[symbol.name], origins[symbol.name] = value, (axis, argument.name)
                     continue
             if unknown:
                 unsolved.append((argument, axis))
             elif evaluate(size, values) != actual:
-                raise misfit(
-                    argument,
-                    f"dimension {axis} is {actual}, not {evaluate(size, values)}{_known(size, values, origins)}",
-                )
+                cause = f"dimension {axis} is {actual}, not {evaluate(size, values)}"
+                raise misfit(argument, cause + known(size))
         if len(unsolved) == len(pending):
             argument, axis = pending[0]
             raise ValueError(
-                f"{call}: the symbols in {argument.specified[axis]}, dimension {axis} of the argument {argument.name}, "
-                "cannot be found from the arguments' shapes. Let each appear in some dimension as the only new "
-                "symbol, times a factor and plus an offset."
+                f"{call}: the symbols in {argument.specified[axis]}, dimension {axis} of the argument "
+                f"{argument.name}, cannot be found from the arguments' shapes. Let each appear in some "
+                "dimension as the only new symbol, times a factor and plus an offset."
             )
         pending = unsolved
     if text := scope.broken_constraint(values):
-        known = _known(prod(dimension(Symbol(name)) for name in values), values, origins)
-        raise ValueError(f"{call}: the arguments' shapes do not obey the constraint {text!r}{known}.")
+        raise ValueError(
+            f"{call}: the arguments' shapes do not obey the constraint {text!r}"
+            f"{known(*[size for argument in arguments for size in argument.specified])}. "
+            "They must give each of its symbols a value, and values for which it is known to hold."
+        )
     return values
-
-
-def _known(size: Size, values: Mapping[str, Size], origins: Mapping[str, str]) -> str:
-    names = sorted({symbol.name for symbol in symbols_in(size)} & values.keys())
-    return f" ({'; '.join(f'{name} = {values[name]} from {origins[name]}' for name in names)})" * bool(names)

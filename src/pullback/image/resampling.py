@@ -9,6 +9,8 @@ import numpy as np
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
+from pullback.core.config import override
+from pullback.core.dimensions import is_symbolic, typical
 from pullback.core.dtypes import DType
 from pullback.core.tracing import ambient, ambient_set
 from pullback.core.types import Shape, as_shape
@@ -16,6 +18,7 @@ from pullback.core.values import Array, ArrayLike, constant
 from pullback.image.kernels import Filter, ResizeMethod
 from pullback.lax.products import Precision
 from pullback.numpy.arguments import as_axes
+from pullback.numpy.conversion import cast
 from pullback.numpy.promotion import as_operand
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import broadcast_in_dim, full, moveaxis, reshape
@@ -73,10 +76,10 @@ def _taps(
 
 def _resized(x: Array, axis: int, count: int, method: ResizeMethod, antialias: bool, precision: Any) -> Array:
     size, behind = x.shape[axis], prod(x.shape[axis + 1 :])
-    row = behind if behind < _FEWEST_IN_A_ROW else 1
-    taps = _taps(method, antialias, size, count, row, x.dtype)
+    row = behind if not is_symbolic(behind) and behind < _FEWEST_IN_A_ROW else 1
+    taps = [] if is_symbolic(size, count) else _taps(method, antialias, size, count, row, x.dtype)
     if not taps:
-        along = Filter(method, antialias, size, constant(size / count, dtypes.real_dtype(x.dtype)))
+        along = Filter(method, antialias, size, cast("resize", size / count, dtypes.real_dtype(x.dtype)))
         return _by_matrix(x, axis, along, along.centres(count), precision)
     rows = reshape(x, (*x.shape[:axis], size * row, behind // row))
     shape = (*x.shape[:axis], count * row, behind // row)
@@ -85,6 +88,14 @@ def _resized(x: Array, axis: int, count: int, method: ResizeMethod, antialias: b
         for positions, weights in taps
     ]
     return reshape(sum(others, first), (*x.shape[:axis], count, *x.shape[axis + 1 :]))
+
+
+def _nearest(size: int, count: int) -> Any:
+    """Return the old pixel under the centre of each new one."""
+    if not is_symbolic(size, count):
+        return (2 * np.arange(count) + 1) * size // (2 * count)
+    with override("enable_x64", True):  # The products outgrow 32 bits.
+        return ((2 * jnp.arange(count) + 1) * size // (2 * count)).astype(dtypes.INT32)
 
 
 def resize(
@@ -100,12 +111,13 @@ def resize(
     if 0 in sizes:
         return full(x.aval.update(sizes, dtype), 0)
     # Later axes cost the most, as they gather single elements, so they go while the image is smallest.
-    shrinking = [axis for axis in range(x.ndim) if sizes[axis] < x.shape[axis]]
-    growing = [axis for axis in reversed(range(x.ndim)) if sizes[axis] > x.shape[axis]]
+    shrinking = [axis for axis in range(x.ndim) if typical(sizes[axis]) < typical(x.shape[axis])]
+    growing = [
+        axis for axis in reversed(range(x.ndim)) if sizes[axis] != x.shape[axis] and axis not in shrinking
+    ]
     for axis in shrinking + growing:
         if method is ResizeMethod.NEAREST:
-            nearest = (2 * np.arange(sizes[axis]) + 1) * x.shape[axis] // (2 * sizes[axis])
-            x = jnp.take(x, nearest, axis, mode="clip")
+            x = jnp.take(x, _nearest(x.shape[axis], sizes[axis]), axis, mode="clip")
         else:
             x = _resized(_widened(x), axis, sizes[axis], method, bool(antialias), precision)
     return convert(x, dtype)

@@ -10,7 +10,7 @@ from pullback.core import dtypes
 from pullback.core.dtypes import DType
 from pullback.core.pytree import tree_map
 from pullback.core.types import ShapedArray, as_shape
-from pullback.core.values import Array, ArrayLike, as_array, constant, typeof, zeros
+from pullback.core.values import Array, ArrayLike, as_array, constant, typeof
 from pullback.primitives import structure
 from pullback.primitives.elementwise import bitcast, convert, copy_p, stop_gradient_p
 
@@ -54,7 +54,7 @@ def bitcast_convert_type(operand: ArrayLike, new_dtype: Any) -> Array:
 
 def _filled(name: str, shape: Any, fill_value: ArrayLike, dtype: DType, weak_type: bool) -> Array:
     if dtype is dtypes.float0:
-        return zeros(ShapedArray(shape, dtype))
+        return structure.full(ShapedArray(shape, dtype), 0)
     value = _as_dtype(fill_value, dtype, weak_type)
     if value.shape:
         raise TypeError(

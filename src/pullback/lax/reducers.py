@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic
 from pullback.core.pytree import tree_flatten, tree_unflatten
 from pullback.core.staging import stage
 from pullback.core.values import Array, as_array
@@ -19,6 +20,7 @@ from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import concatenate, slice_in_dim
 from pullback.primitives.structure import Reduction, broadcast_to, reshape, transpose
 from pullback.transforms.batching import vmap
+from pullback.transforms.control_flow import scan
 
 # The operations that have a reduction of their own.
 _KNOWN = (
@@ -141,6 +143,9 @@ class Reducer:
         order = (*sorted(axes), *without(range(x.ndim), axes))
         rows = [*arrays] if present is None else [*arrays, present]
         rows = [reshape(transpose(x, order), (length, prod(shape))) for x in rows]
+        if is_symbolic(length):
+            first, rest = [x[0] for x in rows], [x[1:] for x in rows]
+            rows, length = scan(lambda total, row: (self._paired(total, row), None), first, rest)[0], 1
         # Pairing neighbours keeps the order of the elements, so the computation need not commute.
         while length > 1:
             paired = length - length % 2

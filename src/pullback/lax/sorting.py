@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pullback.core import dtypes
-from pullback.core.types import canonical_axis
+from pullback.core.types import as_shape, canonical_axis
 from pullback.core.values import Array, ArrayLike, as_array
 from pullback.primitives.elementwise import select
 from pullback.primitives.sorting import sort_p, take_along, top_k_p
@@ -41,7 +41,7 @@ def top_k(operand: ArrayLike, k: int, *, axis: int = -1, is_stable: bool = True)
     if x.dtype in dtypes.COMPLEX:
         raise ValueError("top_k is not compatible with complex inputs. Rank by abs or by the real part.")
     axis = canonical_axis(axis, x.ndim)
-    return top_k_p.bind(x, k=operator.index(k), axis=axis, is_stable=bool(is_stable))  # type: ignore[no-any-return]
+    return top_k_p.bind(x, k=as_shape([k])[0], axis=axis, is_stable=bool(is_stable))  # type: ignore[no-any-return]
 
 
 def _extremes(

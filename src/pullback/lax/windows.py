@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from pullback.core.dimensions import larger
 from pullback.core.types import Shape, ShapedArray, as_shape
 from pullback.lax.reducers import Reducer
 from pullback.lax.reductions import identity_of
@@ -35,7 +36,7 @@ def padtype_to_pads(
         )
     edges = []
     for size, span, stride in zip(in_shape, window_shape, window_strides, strict=True):
-        total = 0 if kind == "VALID" else max(span - 1 - (size - 1) % stride, 0)
+        total = 0 if kind == "VALID" else larger(span - 1 - (size - 1) % stride, 0)
         before = (total + (kind == "SAME_LOWER")) // 2
         edges.append((before, total - before))
     return edges

@@ -2,7 +2,6 @@
 
 import operator
 from functools import reduce
-from math import sqrt
 from typing import Any
 
 import numpy as np
@@ -98,7 +97,7 @@ def dot_product_attention(
     working = dtypes.FLOAT64 if q.dtype is dtypes.FLOAT64 else dtypes.FLOAT32
     q = reshape(transpose(q, (0, 2, 1, 3)), (*grouped, width))
     logits = reshape(dot_general(q, k, (((4,), (3,)), ((0, 1), (0, 2))), working), shape)
-    logits = convert(logits * (1 / sqrt(width) if scale is None else scale), working)
+    logits = convert(logits * (width**-0.5 if scale is None else scale), working)
     if bias is not None:
         logits = logits + convert(_fitted("bias", bias, shape), working)
 

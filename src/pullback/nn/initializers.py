@@ -135,7 +135,7 @@ _MODES: dict[str, Callable[[float, float], float]] = {
     "fan_in": lambda fan_in, fan_out: fan_in,
     "fan_out": lambda fan_in, fan_out: fan_out,
     "fan_avg": lambda fan_in, fan_out: (fan_in + fan_out) / 2,
-    "fan_geo_avg": lambda fan_in, fan_out: sqrt(fan_in * fan_out),
+    "fan_geo_avg": lambda fan_in, fan_out: (fan_in * fan_out) ** 0.5,
 }
 
 
@@ -212,7 +212,7 @@ def _orthonormalized(vectors: Array) -> Array:
             row = row - conjugate(basis @ conjugate(row)) @ basis
         return dynamic_update_index_in_dim(basis, row / sqrt_p.apply(conjugate(row) @ row), number, 0)
 
-    return fori_loop(0, len(vectors), add_row, full(vectors.shape, 0, vectors.dtype))  # type: ignore[no-any-return]
+    return fori_loop(0, vectors.shape[0], add_row, full(vectors.shape, 0, vectors.dtype))  # type: ignore[no-any-return]
 
 
 def orthogonal(scale: ArrayLike = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:

@@ -1,12 +1,12 @@
 """The modified Bessel function of order 0, and the window that is made of it."""
 
-import operator
 from collections.abc import Sequence
 from math import inf
 
 from pullback.core import dtypes
-from pullback.core.tracing import concrete_or_error
+from pullback.core.dimensions import at_most, larger
 from pullback.core.values import Array, ArrayLike
+from pullback.numpy.arguments import static_integer
 from pullback.numpy.promotion import as_inexact
 from pullback.primitives.elementary import exp_p, sqrt_p
 from pullback.primitives.elementwise import convert, select
@@ -62,10 +62,11 @@ def i0(x: ArrayLike) -> Array:
 
 def kaiser(M: int, beta: ArrayLike) -> Array:
     """Return the Kaiser window of `M` points. A greater `beta` narrows it and lowers its side lobes."""
-    size, dtype = max(concrete_or_error(operator.index, M, "kaiser"), 0), dtypes.default_float()
+    size, dtype = larger(static_integer("kaiser", "M", M), 0), dtypes.default_float()
     n, shape = iota(dtype, (size,), 0), abs(convert(as_inexact("kaiser", beta), dtype))
-    if size <= 1:
+    if at_most(size, 1):
         return n + 1
-    x = shape * (sqrt_p.apply(n * (size - 1 - n)) / ((size - 1) / 2))
+    share = sqrt_p.apply(n * (size - 1 - n)) / (larger(size - 1, 1) / 2)
+    x = shape * (share + larger(2 - size, 0))  # A single point is the middle.
     # The scaled functions keep the quotient finite for any beta.
     return bessel_i0e_p.apply(x) / bessel_i0e_p.apply(shape) * exp_p.apply(x - shape)

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import typical
 from pullback.core.types import Shape, ShapeDtypeStruct
 from pullback.core.values import Array
 from pullback.lax.products import PrecisionLike
@@ -23,8 +24,6 @@ __all__ = ["einsum", "einsum_path"]
 
 # An array, and a letter for each of its axes.
 _Term = tuple[Array, str]
-# The size that a symbolic dimension is taken to have when products are ordered.
-_ASSUMED_SIZE = 8
 
 
 def _opt_einsum() -> Any:
@@ -39,7 +38,7 @@ def _as_text(subscripts: Any, operands: tuple[Any, ...]) -> tuple[str, Any]:
 
 
 def _plan(subscripts: str, shapes: Sequence[Shape], optimize: Any, **options: Any) -> Any:
-    known = [[size if type(size) is int else _ASSUMED_SIZE for size in sizes] for sizes in shapes]
+    known = [list(map(typical, sizes)) for sizes in shapes]
     if optimize is True:
         optimize = "optimal"
     elif optimize is False:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import Dimension
 from pullback.core.dtypes import PYTHON_SCALARS, DType
 from pullback.core.types import array_type
 from pullback.core.values import Array, ArrayLike, Value, as_array, constant, typeof
@@ -15,7 +16,7 @@ from pullback.numpy.replay import replayed
 from pullback.primitives.base import inserted
 from pullback.primitives.elementwise import convert, convert_element_type_p
 from pullback.primitives.slicing import concatenate
-from pullback.primitives.structure import reshape
+from pullback.primitives.structure import full, reshape
 
 __all__ = ["array", "asarray", "astype", "copy"]
 
@@ -28,6 +29,8 @@ def cast(name: str, x: Any, dtype: DType, weak: bool = False) -> Array:
         return convert(x, dtype, weak)  # type: ignore[arg-type]
     if type(x) in PYTHON_SCALARS and (exact := literal(x, dtype, weak)) is not None:
         return exact
+    if type(x) is Dimension and dtype in dtypes.NUMBER:
+        return full(array_type((), dtype, weak), x)
     if type(x) is int and dtype in dtypes.INTEGER:
         return constant(np.array(x).astype(dtype), dtype, weak)
     if isinstance(x, np.ndarray | np.generic) and x.dtype in dtypes.ANY and x.dtype != dtypes.narrow(x.dtype):

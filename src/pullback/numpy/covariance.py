@@ -3,6 +3,7 @@
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import larger
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy import arithmetic, elementary, joining, moments, reductions, shapes
 from pullback.numpy.conversion import cast
@@ -51,7 +52,7 @@ def cov(
     ddof = int(not bias) if ddof is None else ddof
     if fweights is None and aweights is None:
         weighted = deviations = x - moments.mean(x, 1, keepdims=True)
-        freedom: Any = max(x.shape[1] - ddof, 0)
+        freedom: Any = larger(x.shape[1] - ddof, 0)
     else:
         reliability = 1 if aweights is None else _weights("aweights", aweights, x)
         weights = arithmetic.multiply(

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pullback.core.dimensions import larger, smaller
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy import reductions, shapes
 from pullback.numpy.arguments import as_axes, reject_out, static_integer
@@ -11,7 +12,7 @@ from pullback.numpy.replay import replayed
 from pullback.numpy.shapes import at_least_matrix
 from pullback.primitives.base import without
 from pullback.primitives.elementwise import select
-from pullback.primitives.slicing import pad, slice_in_dim
+from pullback.primitives.slicing import pad, span_of
 from pullback.primitives.structure import full, reshape, transpose
 
 __all__ = ["diag", "diagflat", "diagonal", "trace", "tril", "triu"]
@@ -28,13 +29,13 @@ def diagonal(a: ArrayLike, offset: int = 0, axis1: int = 0, axis2: int = 1) -> A
     """Return the diagonal that lies `offset` above the main one, as the last axis."""
     x, offset = _matrices("diagonal", a, axis1, axis2), static_integer("diagonal", "offset", offset)
     *batch, rows, columns = x.shape
-    length = min(rows + min(offset, 0), columns - max(offset, 0))
-    if length <= 0:
+    length = larger(smaller(rows + smaller(offset, 0), columns - larger(offset, 0)), 0)
+    if length == 0:
         return full(x.aval.update((*batch, 0)), 0)
     # In the flattened matrix the diagonal is a strided slice, which needs no gather.
-    start, stride = offset if offset >= 0 else -offset * columns, columns + 1
+    start = larger(offset, 0) + larger(-offset, 0) * columns
     flat = reshape(x, (*batch, rows * columns))
-    return slice_in_dim(flat, start, start + (length - 1) * stride + 1, len(batch), stride)
+    return span_of(flat, start, length, len(batch), columns + 1)
 
 
 @replayed
@@ -58,9 +59,9 @@ def diag(v: ArrayLike, k: int = 0) -> Array:
         return diagonal(x, k)
     if x.ndim != 1:
         raise ValueError(f"diag input must be 1d or 2d, got {x.aval}. Use jnp.diagonal or jnp.diagflat.")
-    size = len(x) + abs(k)
+    size = x.size + abs(k)
     rows, columns = diagonal_numbers("diag", (size, size), k)
-    return select(rows == columns, reshape(pad(x, 0, [(max(k, 0), max(-k, 0), 0)]), (1, size)), 0)
+    return select(rows == columns, reshape(pad(x, 0, [(larger(k, 0), larger(-k, 0), 0)]), (1, size)), 0)
 
 
 def diagflat(v: ArrayLike, k: int = 0) -> Array:

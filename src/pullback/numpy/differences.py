@@ -4,6 +4,7 @@ from math import pi
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import smaller
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy import joining, reductions, shapes
 from pullback.numpy.arguments import Axes, as_axes, as_axis, static_integer
@@ -21,7 +22,8 @@ __all__ = ["diff", "ediff1d", "gradient", "trapezoid", "unwrap"]
 def _neighbours(x: Array, axis: int) -> tuple[Array, Array]:
     """Return `x` without its last layer along an axis, and without its first."""
     length = x.shape[axis]
-    return (slice_in_dim(x, 0, length - 1, axis), slice_in_dim(x, 1, length, axis)) if length != 0 else (x, x)
+    step = smaller(length, 1)
+    return slice_in_dim(x, 0, length - step, axis), slice_in_dim(x, step, length, axis)
 
 
 @replayed
@@ -58,14 +60,15 @@ def ediff1d(ary: ArrayLike, to_end: ArrayLike | None = None, to_begin: ArrayLike
 
 def _slopes(f: Array, spacing: Array, edge_order: int) -> Array:
     """Differentiate along the first axis."""
-    if len(f) <= edge_order:
-        raise ValueError(f"gradient needs at least {edge_order + 1} elements along each axis, got {len(f)}.")
+    length = f.shape[0]
+    if length <= edge_order:
+        raise ValueError(f"gradient needs at least {edge_order + 1} elements along each axis, got {length}.")
     if spacing.ndim == 0:
-        steps = broadcast_to(spacing, (len(f) - 1,) + (1,) * (f.ndim - 1))
-    elif spacing.shape == (len(f),):
-        steps = reshape(diff(spacing), (len(f) - 1,) + (1,) * (f.ndim - 1))
+        steps = broadcast_to(spacing, (length - 1,) + (1,) * (f.ndim - 1))
+    elif spacing.shape == (length,):
+        steps = reshape(diff(spacing), (length - 1,) + (1,) * (f.ndim - 1))
     else:
-        raise ValueError(f"gradient: a spacing is a scalar or {len(f)} coordinates, got {spacing.aval}.")
+        raise ValueError(f"gradient: a spacing is a scalar or {length} coordinates, got {spacing.aval}.")
     secants = diff(f, axis=0) / steps
     before, after = _neighbours(steps, 0)
     # The second divided differences, which bend each secant into a parabola through three points.

@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import larger
 from pullback.core.types import Shape
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy.arguments import Axes, as_axes, static_integer, static_integers
@@ -54,14 +55,14 @@ def _transform(name: str, kind: FftType, a: Any, s: Sizes, axes: Axes, power: fl
     halved = kind is FftType.IRFFT and bool(axes)
     if lengths is None:
         lengths = tuple([x.shape[axis] for axis in axes])
-        lengths = (*lengths[:-1], max(0, 2 * lengths[-1] - 2)) if halved else lengths
+        lengths = (*lengths[:-1], larger(0, 2 * lengths[-1] - 2)) if halved else lengths
     order = (*without(range(x.ndim), axes), *axes)
     x = transpose(x, order)
     needed = (*x.shape[: x.ndim - len(axes)], *(fourier.half_spectrum(lengths) if halved else lengths))
     out = fourier.fft(pad(x, 0, [(0, goal - size, 0) for goal, size in zip(needed, x.shape)]), kind, lengths)
     if power:
-        out = out * float(
-            max(prod(lengths), 1) ** (power if kind in (FftType.IFFT, FftType.IRFFT) else -power)
+        out = out * larger(prod(lengths), 1) ** float(
+            power if kind in (FftType.IFFT, FftType.IRFFT) else -power
         )
     return transpose(out, inverse_permutation(order))
 

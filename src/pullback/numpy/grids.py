@@ -31,7 +31,7 @@ def meshgrid(
         axes[:2] = axes[1::-1]
     return tuple(
         broadcast_in_dim(
-            x, [1 if sparse and other != at else len(vectors[other]) for other in axes], [axes[at]]
+            x, [1 if sparse and other != at else vectors[other].size for other in axes], [axes[at]]
         )
         for at, x in enumerate(vectors)
     )

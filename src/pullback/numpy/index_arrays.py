@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic, larger, smaller
 from pullback.core.dtypes import DType
 from pullback.core.tracing import concrete_or_error, known_value
 from pullback.core.types import Shape, array_type
@@ -17,7 +18,7 @@ from pullback.numpy.arguments import static_integer
 from pullback.numpy.indexing_updates import At
 from pullback.numpy.lifting import named
 from pullback.numpy.promotion import as_operand, promote_dtypes
-from pullback.primitives.addressing import index_dtype, modulo
+from pullback.primitives.addressing import holds_positions, index_dtype, modulo
 from pullback.primitives.arithmetic import max_p, min_p
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.reductions import cumsum_p
@@ -57,7 +58,7 @@ def contents(x: Array, context: str) -> np.ndarray[Any, Any]:
 
 def clamped(indices: Array, least: int, greatest: int) -> Array:
     """Return integers limited to a range that their dtype holds."""
-    low, high = constant(least, indices.dtype, True), constant(greatest, indices.dtype, True)
+    low, high = (full(array_type((), indices.dtype, True), bound) for bound in (least, greatest))
     return min_p.apply(max_p.apply(indices, low), high)
 
 
@@ -77,7 +78,7 @@ def true_positions(name: str, mask: Array, size: int | None) -> Array:
     if size is None:
         return constant(np.flatnonzero(contents(mask, f"{name} without a static size=")), dtype)
     size = static_size(name, "size", size)
-    if (known := known_value(mask)) is not None:
+    if (known := known_value(mask)) is not None and not is_symbolic(size):
         found = np.flatnonzero(known.concrete("array"))[:size]
         return constant(np.concatenate([found, np.full(size - found.size, -1)]), dtype)
     places = At(full(array_type((size,), dtype), -1))[select(mask, ranks(mask), -1)]
@@ -158,7 +159,7 @@ def in_range(name: str, indices: Array, size: int, mode: str, entry: str) -> Arr
     if mode == "wrap":
         return modulo(indices, size)
     if mode == "clip":
-        return clamped(indices, 0, min(size - 1, dtypes.extremes(indices.dtype)[1]))
+        return clamped(indices, 0, smaller(size - 1, dtypes.extremes(indices.dtype)[1]))
     known = contents(indices, f'{name} with mode="raise" (use "clip" or "wrap")')
     if known.size and not 0 <= int(known.min()) <= int(known.max()) < size:
         raise ValueError(
@@ -191,7 +192,7 @@ def ravel_multi_index(
         dtype = dtypes.requested_dtype(dtype, name)
     else:
         dtype = dtypes.join(*[(x.dtype, x.weak_type) for x in parts])[0] if parts else dtypes.default_int()
-    if dtype not in dtypes.INTEGER or prod(sizes) - 1 > dtypes.extremes(dtype)[1]:
+    if dtype not in dtypes.INTEGER or not holds_positions(dtype, prod(sizes)):
         raise ValueError(f"{name}: {dtype} cannot hold the positions in {sizes}. Pass a wide integer dtype.")
     if mode != "ignore":
         parts = [in_range(name, *pair, mode, "coordinates") for pair in zip(parts, sizes, strict=True)]
@@ -246,10 +247,26 @@ def diag_indices_from(arr: ArrayLike) -> tuple[Array, ...]:
     return diag_indices(x.shape[0], x.ndim)
 
 
+def _symbolic_triangle(name: str, rows: int, k: int, columns: int) -> tuple[Array, ...]:
+    def triangular(side: int) -> int:
+        return larger(side, 0) * (larger(side, 0) + 1) // 2
+
+    # The upper triangle is the lower one of the transpose, and that is a full one less what sticks out.
+    is_lower = name == "tril_indices"
+    height, width, last = (rows, columns, k) if is_lower else (columns, rows, -k)
+    count = triangular(height + last) - triangular(last) - triangular(height + last - width)
+    offsets = iota(dtypes.INT32, (rows, columns), 1) - iota(dtypes.INT32, (rows, columns), 0)
+    mask = offsets <= k if is_lower else offsets >= k
+    return _nonzero(name, mask, larger(count + triangular(last - width), 0), None)
+
+
 def _triangle(name: str, side: str) -> tuple[Callable[..., tuple[Array, ...]], ...]:
     def by_size(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
         sizes = {"n": n, "k": k, "m": n if m is None else m}
-        found = getattr(np, name)(*[static_integer(name, *argument) for argument in sizes.items()])
+        n, k, m = (static_integer(name, *argument) for argument in sizes.items())
+        if is_symbolic(n, k, m):
+            return _symbolic_triangle(name, n, k, m)
+        found = getattr(np, name)(n, k, m)
         return tuple(constant(positions, dtypes.default_int()) for positions in found)
 
     def by_array(arr: ArrayLike, k: int = 0) -> tuple[Array, ...]:

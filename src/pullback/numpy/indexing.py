@@ -17,7 +17,7 @@ from pullback.primitives.addressing import (
 )
 from pullback.primitives.dynamic_slicing import ORIGIN, dynamic_slice
 from pullback.primitives.gather import gather
-from pullback.primitives.slicing import slice_in_dim, static_slice
+from pullback.primitives.slicing import slice_in_dim, strided_box
 from pullback.primitives.structure import full, reshape, rev, squeeze
 
 
@@ -75,12 +75,11 @@ def read(
 
 def _static_part(x: Array, selection: Selection) -> Array:
     """Apply the slices and the known integers, keeping every axis."""
-    starts, limits, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
+    starts, lengths, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
     for axis, position in selection.fixed.items():
-        starts[axis], limits[axis] = position, position + 1
+        starts[axis], lengths[axis] = position, 1
     for axis, (start, length, step) in selection.spans.items():
-        last = start + (length - 1) * step
-        starts[axis], limits[axis] = (start, last + 1) if step > 0 else (last, start + 1)
-        steps[axis] = abs(step)
+        starts[axis] = start if step > 0 else start + (length - 1) * step
+        lengths[axis], steps[axis] = length, abs(step)
     backwards = [axis for axis, span in selection.spans.items() if span.step < 0]
-    return rev(static_slice(x, starts, limits, steps), backwards)
+    return rev(strided_box(x, starts, lengths, steps), backwards)

@@ -94,7 +94,7 @@ def place(x: Array, selection: Selection, mode: GatherScatterMode, unique: bool,
             positions = iota(index_dtype(size), (length,), 0) * abs(step) + lowest
             components[axis] = positions, [point_dims.index(dims[axis])]
         elif lowest != 0:
-            components[axis] = constant(lowest, index_dtype(size)), ()
+            components[axis] = full(array_type((), index_dtype(size)), lowest), ()
 
     inserted = tuple([axis for axis in range(x.ndim) if dims.get(axis) not in window_dims])
     numbers = ScatterDimensionNumbers(window_dims, inserted, tuple(components))

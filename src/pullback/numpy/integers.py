@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import larger
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy import reductions, shapes
 from pullback.numpy.arguments import as_axis, is_eager, static_integer
@@ -87,5 +88,5 @@ def unpackbits(
     bits = reshape((reshape(x, (*x.shape, 1)) >> places) & 1, (*x.shape[:-1], length))
     if count is not None:
         count = static_integer("unpackbits", "count", count)
-        bits = _extended(bits, max(count, -length) if count < 0 else count - length)
+        bits = _extended(bits, larger(count, -length) if count < 0 else count - length)
     return moveaxis(bits, x.ndim - 1, axis)

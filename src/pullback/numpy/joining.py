@@ -1,12 +1,13 @@
 """Joining arrays and splitting them."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic, larger, smaller
 from pullback.core.values import Array, ArrayLike, Value
 from pullback.numpy import shapes
 from pullback.numpy.arguments import as_axis, reject_out, static_integer, static_integers
@@ -69,7 +70,7 @@ def append(arr: ArrayLike, values: ArrayLike, axis: int | None = None) -> Array:
 def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Array:
     """Join arrays of one shape along a new axis."""
     reject_out("stack", out)
-    if isinstance(arrays, Value | np.ndarray) and len(arrays):
+    if isinstance(arrays, Value | np.ndarray) and arrays.shape[:1] not in ((), (0,)):
         [x] = _parts("stack", [arrays], dtype)
         return structure.moveaxis(x, 0, as_axis("stack", axis, x.ndim))
     parts = _parts("stack", arrays, dtype)
@@ -129,7 +130,7 @@ def _split(name: str, ary: ArrayLike, indices_or_sections: Any, axis: int) -> li
     length = x.shape[axis]
     if isinstance(indices_or_sections, list | tuple | range) or np.ndim(indices_or_sections):
         cuts = static_integers(name, "indices_or_sections", indices_or_sections)
-        edges = [0, *(max(cut + length, 0) if cut < 0 else min(cut, length) for cut in cuts), length]
+        edges = [0, *(larger(cut + length, 0) if cut < 0 else smaller(cut, length) for cut in cuts), length]
     else:
         count = static_integer(name, "indices_or_sections", indices_or_sections)
         if count <= 0:
@@ -139,9 +140,11 @@ def _split(name: str, ary: ArrayLike, indices_or_sections: Any, axis: int) -> li
             raise ValueError(
                 f"{name}: array split does not result in an equal division of {length} into {count}. "
                 "Use jnp.array_split for unequal parts."
+                + f" Specify a symbolic size as {count}*n."
+                * is_symbolic(length)
             )
-        edges = [0, *accumulate(each + (part < extra) for part in range(count))]
-    return [slicing.slice_in_dim(x, start, max(start, stop), axis) for start, stop in pairwise(edges)]
+        edges = [part * each + smaller(part, extra) for part in range(count + 1)]
+    return [slicing.span_of(x, start, larger(stop - start, 0), axis) for start, stop in pairwise(edges)]
 
 
 def split(ary: ArrayLike, indices_or_sections: Any, axis: int = 0) -> list[Array]:

@@ -4,6 +4,7 @@ from math import nan, prod
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic
 from pullback.core.dtypes import DType
 from pullback.core.types import Shape
 from pullback.core.values import Array, ArrayLike
@@ -97,8 +98,8 @@ def spread(
     # Masking before squaring keeps an excluded NaN out of the derivative too.
     squares = squared_magnitude(deviations if mask is None else select(mask, deviations, 0))
     total, freedom = reduce_sum(squares, axes), count - ddof
-    if isinstance(freedom, Array):
-        freedom = convert(freedom, total.dtype)
+    if isinstance(freedom, Array) or (is_symbolic(freedom) and not at_most(1, freedom)):
+        freedom = cast(name, freedom, total.dtype)
         result = total / select(freedom > 0, freedom, nan)
     else:
         result = total / (freedom if freedom > 0 else nan)

@@ -1,4 +1,4 @@
-"""Adding to the ends of axes, in modes that are all made of slices and concatenations, and trimming them."""
+"""Adding to the ends of axes, in each of NumPy's modes, and trimming them."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic, larger, smaller
 from pullback.core.tracing import concrete_or_error
 from pullback.core.values import Array, ArrayLike, Value
 from pullback.numpy import moments, ranges, reductions, shapes
@@ -18,7 +19,7 @@ from pullback.primitives import slicing
 from pullback.primitives.arithmetic import round_p
 from pullback.primitives.base import without
 from pullback.primitives.elementwise import convert, select
-from pullback.primitives.slicing import concatenate, slice_in_dim
+from pullback.primitives.slicing import concatenate, slice_in_dim, span_of
 from pullback.primitives.structure import broadcast_to, rev
 
 __all__ = ["pad", "trim_zeros"]
@@ -91,10 +92,19 @@ def _edge(x: Array, axis: int, before: int, after: int) -> list[Array]:
     return [_spread(_first(x, 1, axis), before, axis), x, _spread(_last(x, 1, axis), after, axis)]
 
 
+def _folded(x: Array, axis: int, before: int, after: int, fold: Callable[[Array], Array]) -> list[Array]:
+    """Gather the ends, where the number of times that they repeat the array is not known."""
+    outside = ranges.arange(-before, 0), ranges.arange(after) + x.shape[axis]
+    start, end = (x.take(fold(positions), axis, mode="clip") for positions in outside)
+    return [start, x, end]
+
+
 def _wrap(x: Array, axis: int, before: int, after: int) -> list[Array]:
     length = x.shape[axis]
-    if before <= length and after <= length:
+    if at_most(before, length) and at_most(after, length):
         return [_last(x, before, axis), x, _first(x, after, axis)]
+    if is_symbolic(length, before, after):
+        return _folded(x, axis, before, after, lambda positions: positions % length)
     copies = before // length + 1 + after // length
     repeated = broadcast_to(shapes.expand_dims(x, axis), (*x.shape[:axis], copies, *x.shape[axis:]))
     whole = shapes.reshape(repeated, (*x.shape[:axis], copies * length, *x.shape[axis + 1 :]))
@@ -111,10 +121,22 @@ def _mirror(
     if period == 0:
         return _edge(x, axis, before, after)
 
+    if (
+        reflect_type == "even"
+        and is_symbolic(period, before, after)
+        and not at_most(larger(before, after), period)
+    ):
+
+        def fold(positions: Array) -> Array:
+            phase = positions % (2 * period)
+            return select(phase < period + skip, phase, 2 * period - 1 + skip - phase)
+
+        return _folded(x, axis, before, after, fold)
+
     def image(part: Array, edge: Array) -> Array:
         return rev(part, [axis]) if reflect_type == "even" else 2 * edge - rev(part, [axis])
 
-    while before > 0 or after > 0:
+    while before != 0 or after != 0:
         # Only whole periods can be mirrored again, and their number triples each time.
         length = x.shape[axis]
         low, high = (min(width, length - skip) for width in (before, after))
@@ -147,7 +169,7 @@ def _statistic(
         count = (
             x.shape[axis]
             if count is None
-            else min(static_integer("pad", "stat_length", count), x.shape[axis])
+            else smaller(static_integer("pad", "stat_length", count), x.shape[axis])
         )
         if count <= 0:
             raise ValueError(f"pad: a stat_length of {count} leaves no values to pad with. Give at least 1.")
@@ -161,7 +183,7 @@ def _statistic(
 
 def _median(x: Array, axis: int, keepdims: bool) -> Array:
     length = x.shape[axis]
-    middle = slice_in_dim(x.sort(axis), (length - 1) // 2, length // 2 + 1, axis)
+    middle = span_of(x.sort(axis), (length - 1) // 2, 2 - length % 2, axis)
     return select(
         reductions.any(x != x, axis, keepdims=keepdims), np.nan, moments.mean(middle, axis, keepdims=keepdims)
     )

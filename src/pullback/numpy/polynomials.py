@@ -1,12 +1,13 @@
 """Polynomials as vectors of coefficients, the highest power first."""
 
-from math import perm
+from math import perm, prod
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic, larger
 from pullback.core.values import Array, ArrayLike, constant
 from pullback.numpy import linalg
 from pullback.numpy.arguments import static_integer
@@ -77,7 +78,7 @@ def poly(seq_of_zeros: ArrayLike) -> Array:
 
 def _aligned(name: str, a1: Any, a2: Any) -> list[Array]:
     terms = [_coefficients(name, p) for p in promote_dtypes(name, a1, a2)]
-    return [_padded(p, max(map(len, terms)) - len(p)) for p in terms]
+    return [_padded(p, larger(*[each.shape[0] for each in terms]) - p.shape[0]) for p in terms]
 
 
 def polyadd(a1: ArrayLike, a2: ArrayLike) -> Array:
@@ -126,6 +127,9 @@ def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> 
 
 def _falling_factorials(p: Array, degree: int, count: int) -> Array:
     """Return what `count` derivatives multiply the terms by, from the power `degree` down."""
+    if is_symbolic(degree):
+        powers = degree - iota(p.dtype, p.shape, 0)
+        return prod([powers - step for step in range(count)], start=full(p.aval, 1))
     factors = constant([float(perm(degree - at, count)) for at in range(len(p))], p.dtype)
     return broadcast_in_dim(factors, p.shape, [0])
 
@@ -133,8 +137,8 @@ def _falling_factorials(p: Array, degree: int, count: int) -> Array:
 def polyder(p: ArrayLike, m: int = 1) -> Array:
     """Return the `m`th derivative."""
     terms, m = _coefficients("polyder", as_inexact("polyder", p)), static_size("polyder", "m", m)
-    kept = terms[: max(len(terms) - m, 0)]
-    return kept * _falling_factorials(kept, len(terms) - 1, m)
+    kept = terms[: larger(terms.shape[0] - m, 0)]
+    return kept * _falling_factorials(kept, terms.shape[0] - 1, m)
 
 
 def polyint(p: ArrayLike, m: int = 1, k: ArrayLike | None = None) -> Array:
@@ -154,7 +158,7 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int | None = None) -> Array:
     """Return the polynomial's values at `x`. `unroll` sets how many terms a step of its loop takes."""
     terms, points = promote_dtypes("polyval", p, x, widen=numeric_dtype)
     shape = broadcast_shapes(_coefficients("polyval", terms).shape[1:], points.shape)
-    if not len(terms):
+    if not terms.shape[0]:
         return full(points.aval.update(shape, weak_type=False), 0)
     terms, points = convert(terms, terms.dtype), broadcast_to(points, shape)
 
@@ -162,7 +166,7 @@ def polyval(p: ArrayLike, x: ArrayLike, *, unroll: int | None = None) -> Array:
         return total * points + broadcast_to(term, shape), None
 
     total = broadcast_to(terms[0], shape)
-    if len(terms) > (unroll or _LONGEST_WRITTEN_OUT):
+    if is_symbolic(terms.shape[0]) or len(terms) > (unroll or _LONGEST_WRITTEN_OUT):
         return scan(step, total, terms[1:], unroll=unroll or 1)[0]  # type: ignore[no-any-return]
     for term in terms[1:]:
         total = step(total, term)[0]
@@ -207,7 +211,7 @@ def polyfit(
     count = static_integer("polyfit", "deg", deg) + 1
     if count < 1:
         raise ValueError(f"polyfit: expected deg >= 0, got {deg}.")
-    if points.ndim != 1 or not points.size or values.ndim not in (1, 2) or len(values) != points.size:
+    if points.ndim != 1 or not points.size or values.ndim not in (1, 2) or values.shape[0] != points.size:
         raise TypeError(
             f"polyfit: expected a non-empty vector x, and a vector or matrix y of the same length; got "
             f"{points.aval} and {values.aval}."

@@ -4,11 +4,12 @@ from math import inf
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import is_equal
 from pullback.core.values import Array, ArrayLike, constant
 from pullback.numpy import arithmetic, reductions
 from pullback.numpy.arguments import reject_out
 from pullback.numpy.conversion import asarray
-from pullback.numpy.promotion import as_operand, broadcast_shapes, promote, promote_inexact
+from pullback.numpy.promotion import as_operand, promote, promote_inexact
 from pullback.numpy.replay import replayed
 from pullback.primitives.arithmetic import is_finite_p
 from pullback.primitives.elementwise import bitcast
@@ -111,7 +112,7 @@ def allclose(
 def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
     """Tell whether two arrays have the same shape and elements."""
     x, y = asarray(a1), asarray(a2)
-    if x.shape != y.shape:
+    if x.ndim != y.ndim or not all(map(is_equal, x.shape, y.shape)):
         return constant(False, dtypes.BOOL)
     return reductions.all((x == y) | (isnan(x) & isnan(y)) if equal_nan else x == y)
 
@@ -119,8 +120,7 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
 def array_equiv(a1: Any, a2: Any) -> Array:
     """Tell whether two arrays can be broadcast to one shape, and are equal then."""
     x, y = asarray(a1), asarray(a2)
-    try:
-        broadcast_shapes(x.shape, y.shape)
-    except ValueError:
+    pairs = zip(x.shape[::-1], y.shape[::-1])
+    if not all(1 in pair or is_equal(*pair) or any(is_equal(size, 1) for size in pair) for pair in pairs):
         return constant(False, dtypes.BOOL)
     return reductions.all(x == y)

@@ -9,13 +9,14 @@ import numpy as np
 
 from pullback.core import dtypes
 from pullback.core.config import settings
+from pullback.core.dimensions import Dimension
 from pullback.core.dtypes import DType
 from pullback.core.errors import TypePromotionError
 from pullback.core.types import Shape, ShapedArray, array_type
 from pullback.core.types import broadcast_shapes as broadcast_shapes
 from pullback.core.values import Array, Value, as_array, constant, is_array_like, typeof
 from pullback.primitives.elementwise import convert
-from pullback.primitives.structure import reshape
+from pullback.primitives.structure import full, reshape
 
 # Maps the dtype that the arguments promote to onto the one that a function computes in.
 Widening = Callable[[DType], DType]
@@ -73,6 +74,8 @@ def _as_type(x: Any, dtype: DType, weak: bool) -> Array:
     if isinstance(x, Value):
         # An operand of the right dtype may keep its weakness: the result is weak only if all are.
         return x if x.aval.dtype is dtype else convert(x, dtype, weak)  # type: ignore[arg-type,return-value]
+    if type(x) is Dimension:  # On the way through int32, a product of sizes could overflow.
+        return full(array_type((), dtype, weak), x)
     exact = literal(x, dtype, weak)
     return convert(as_array(x), dtype, weak) if exact is None else exact
 
@@ -108,7 +111,10 @@ def common_type(name: str, *args: Any) -> tuple[DType, bool]:
 
 
 def _operands(name: str, args: Sequence[Any]) -> list[Any]:
-    return [x if type(x) in _HOLDERS else as_operand(name, x, at) for at, x in enumerate(args)]
+    return [
+        x if type(x) in _HOLDERS or type(x) is Dimension else as_operand(name, x, at)
+        for at, x in enumerate(args)
+    ]
 
 
 def promote_dtypes(name: str, *args: Any, widen: Widening | None = None) -> list[Array]:

@@ -5,8 +5,8 @@ from math import prod
 from typing import Any
 
 from pullback.core import dtypes
-from pullback.core.types import Shape
-from pullback.core.values import Array, ArrayLike, constant
+from pullback.core.types import Shape, array_type
+from pullback.core.values import Array, ArrayLike
 from pullback.numpy import arithmetic
 from pullback.numpy.arguments import Axes, as_axes
 from pullback.numpy.lifting import named
@@ -16,9 +16,9 @@ from pullback.numpy.replay import replayed
 from pullback.primitives.addressing import index_dtype
 from pullback.primitives.base import without
 from pullback.primitives.elementwise import convert, select
-from pullback.primitives.slicing import slice_in_dim
+from pullback.primitives.slicing import span_of
 from pullback.primitives.sorting import searchsorted_p, sort, take_along
-from pullback.primitives.structure import broadcast_to, moveaxis, reshape, transpose
+from pullback.primitives.structure import broadcast_to, full, moveaxis, reshape, transpose
 
 __all__ = ["median", "nanmedian", "nanpercentile", "nanquantile", "percentile", "quantile"]
 
@@ -46,7 +46,7 @@ class _Samples:
             )
         operands = [self._rows(x)] if weights is None else [self._rows(x), self._weights(name, weights)]
         self.values, *self.weights = sort(operands, operands[0].ndim - 1)
-        self.last = constant(self.length - 1, index_dtype(self.length))
+        self.last = full(array_type((), index_dtype(self.length)), self.length - 1)
         if skips_nan:
             self.last = self.last - (self.values != self.values).sum(-1, self.last.dtype, keepdims=True)
 
@@ -74,7 +74,7 @@ class _Samples:
 
     def column(self, place: int) -> Array:
         """Like `at`, for one known place."""
-        return slice_in_dim(self.values, place, place + 1, self.values.ndim - 1)
+        return span_of(self.values, place, 1, self.values.ndim - 1)
 
     def finish(self, results: Array, front: Shape, keepdims: bool) -> Array:
         """Return results with their last axis in front, and NaN for rows that may not skip theirs."""

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
-from pullback.core.dimensions import Dimension
+from pullback.core.dimensions import Dimension, at_most, is_symbolic, larger
 from pullback.core.dtypes import DType
+from pullback.core.errors import InconclusiveDimensionOperation
 from pullback.core.tracing import concrete_or_error
 from pullback.core.values import Array, ArrayLike, constant
 from pullback.numpy import arithmetic, elementary
@@ -27,6 +28,15 @@ def _bound(parameter: str, value: Any) -> Any:
     if known.shape:
         raise ValueError(f"arange: {parameter} must be a scalar, got an array of shape {known.shape}.")
     return known.item()
+
+
+def _whole(bound: Any) -> Any:
+    if type(bound) is not Dimension and bound % 1:
+        raise InconclusiveDimensionOperation(
+            f"arange: beside a symbolic size, the other arguments must be whole numbers, got {bound}. "
+            "Scale an arange of integers, or use linspace."
+        )
+    return bound if type(bound) is Dimension else int(bound)
 
 
 @replayed
@@ -51,10 +61,15 @@ def arange(
     stride = 1 if step is None else _bound("step", step)
     if stride == 0:
         raise ZeroDivisionError("arange: step must not be zero.")
-    whole = all(type(x) in (int, Dimension) for x in (first, last, stride))
-    if not whole or not (dtype in dtypes.INTEGER or (first, stride) == (0, 1)) or dtype is dtypes.BOOL:
+    if is_symbolic(first, last, stride):
+        first, last, stride = map(_whole, (first, last, stride))
+    elif (
+        not type(first) is type(last) is type(stride) is int
+        or not (dtype in dtypes.INTEGER or (first, stride) == (0, 1))
+        or dtype is dtypes.BOOL
+    ):
         return constant(np.arange(first, last, stride, dtype=dtype), dtype)
-    counts = iota(dtype, (max(last - first if stride == 1 else -((first - last) // stride), 0),), 0)
+    counts = iota(dtype, (larger(last - first if stride == 1 else -((first - last) // stride), 0),), 0)
     counts = counts if stride == 1 else counts * cast("arange", stride, dtype)
     return counts if first == 0 else counts + cast("arange", first, dtype)
 
@@ -74,13 +89,13 @@ def _interpolated(name: str, start: Array, stop: Array, num: int, endpoint: bool
         raise ValueError(f"{name}: the number of samples must not be negative, got {num}.")
     shape = (1, *broadcast_shapes(start.shape, stop.shape))
     start, stop = (broadcast_to(x, shape) if len(shape) > 1 else x for x in (start, stop))
-    if num <= 1:
+    if at_most(num, 1):
         return broadcast_to(start, (num, *shape[1:]))
     counts = iota(dtypes.real_dtype(start.dtype), (num,) + (1,) * (len(shape) - 1), 0)
-    fraction = convert(counts / (num - endpoint), start.dtype)
+    fraction = convert(counts / larger(num - endpoint, 1), start.dtype)
     # Weighting the two ends cannot overflow, as their difference can.
     points = start * (1 - fraction) + stop * fraction
-    return select(counts == num - 1, stop, points) if endpoint else points
+    return select(counts == larger(num - 1, 1), stop, points) if endpoint else points
 
 
 def _placed(name: str, points: Array, axis: int, dtype: DType) -> Array:
@@ -108,11 +123,14 @@ def linspace(
         # Multiplying before dividing keeps the whole numbers exact, so that flooring does not lose one.
         counts = iota(working, points.shape, 0)
         span = broadcast_to(last - first, points.shape)
-        points = arithmetic.floor(broadcast_to(first, points.shape) + counts * span / max(intervals, 1))
+        points = arithmetic.floor(broadcast_to(first, points.shape) + counts * span / larger(intervals, 1))
     points = _placed("linspace", points, axis, dtype)
     if not retstep:
         return points
-    step = (last - first) / intervals if intervals > 0 else full(first.aval.update(()), np.nan)
+    if is_symbolic(intervals):
+        step = select(cast("linspace", intervals, dtypes.INT32) > 0, (last - first) / intervals, np.nan)
+    else:
+        step = (last - first) / intervals if intervals > 0 else full(first.aval.update(()), np.nan)
     return points, convert(step, dtypes.inexact_dtype(dtype))
 
 
@@ -154,5 +172,5 @@ def geomspace(
     ends = [reshape(elementary.log10(x / direction), shape) for x in (first, last)]
     points = direction * 10 ** _interpolated("geomspace", ends[0], ends[1], num, bool(endpoint))
     counts = iota(dtypes.INT32, points.shape, 0)
-    points = select(counts == len(points) - 1, last, points) if endpoint else points
+    points = select(counts == points.shape[0] - 1, last, points) if endpoint else points
     return _placed("geomspace", select(counts == 0, first, points), axis, dtype)

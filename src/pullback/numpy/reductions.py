@@ -3,7 +3,9 @@
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most
 from pullback.core.dtypes import DType
+from pullback.core.errors import InconclusiveDimensionOperation
 from pullback.core.types import Shape
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy import arithmetic
@@ -136,6 +138,17 @@ def prod(
     return _total("prod", a, axis, dtype, keepdims, initial, where, promote_integers)
 
 
+def _require_elements(name: str, x: Array, axes: Shape) -> None:
+    for axis in axes:
+        if x.shape[axis] == 0:
+            raise ValueError(f"zero-size array to reduction operation {name} which has no identity: {x.aval}")
+        if not at_most(1, x.shape[axis]):
+            raise InconclusiveDimensionOperation(
+                f"{name} needs an element, but axis {axis} of {x.aval} may be empty. Say more in the shape "
+                "specification, as 'n + 1' says that a size is at least 2."
+            )
+
+
 def _extreme(name: str, a: Any, axis: Axes, keepdims: bool, initial: Any, where: Any) -> Array:
     x, is_max = as_operand(name, a), name == "max"
     x, primitive = convert(x, x.aval.dtype), primitives.reduce_max_p if is_max else primitives.reduce_min_p
@@ -144,6 +157,7 @@ def _extreme(name: str, a: Any, axis: Axes, keepdims: bool, initial: Any, where:
             raise ValueError(
                 f"{name}: reduction operation has no identity, so to use a where mask, give `initial`."
             )
+        _require_elements(name, x, as_axes(name, axis, x.ndim))
         return reduce_axes(name, primitive, x, axis, keepdims)
     result = reduce_axes(name, primitive, x, axis, keepdims, where, dtypes.extremes(x.dtype)[not is_max])
     return (arithmetic.maximum if is_max else arithmetic.minimum)(_initial(name, initial, x.dtype), result)
@@ -238,6 +252,7 @@ def _position(primitive: primitives.ArgExtreme, a: Any, axis: int | None, keepdi
     searched = reshape(x, (x.size,)) if axis is None else x
     axes = (0 if axis is None else as_axis(primitive.name, axis, x.ndim),)
     found = primitive.apply(searched, axes=axes, index_dtype=dtypes.default_int())
+    _require_elements(primitive.name, searched, axes)
     if not keepdims:
         return found
     return reshape(found, (1,) * x.ndim if axis is None else kept_shape(x.shape, axes))

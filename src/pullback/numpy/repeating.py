@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
-from pullback.core.dimensions import Dimension
+from pullback.core.dimensions import Dimension, at_most, is_symbolic
 from pullback.core.tracing import concrete_or_error, is_concrete
 from pullback.core.types import array_type
 from pullback.core.values import Array, ArrayLike, Value
@@ -20,7 +20,7 @@ from pullback.numpy.replay import replayed
 from pullback.primitives.base import inserted
 from pullback.primitives.dynamic_slicing import ORIGIN, dynamic_slice
 from pullback.primitives.elementwise import convert
-from pullback.primitives.slicing import concatenate, slice_in_dim
+from pullback.primitives.slicing import concatenate, slice_in_dim, span_of
 from pullback.primitives.structure import broadcast_in_dim, broadcast_to, full, reshape
 
 __all__ = ["repeat", "resize", "roll", "tile"]
@@ -45,7 +45,7 @@ def resize(a: ArrayLike, new_shape: Any) -> Array:
         raise ValueError(f"resize: the sizes of new_shape must not be negative, got {shape}.")
     if x.size == 0:
         return full(x.aval.update(shape), 0)
-    return reshape(slice_in_dim(tile(x, -(-prod(shape) // x.size)), 0, prod(shape)), shape)
+    return reshape(span_of(tile(x, -(-prod(shape) // x.size)), 0, prod(shape)), shape)
 
 
 def _sources(counts: Array, total: int) -> Array:
@@ -99,12 +99,14 @@ def _rolled(x: Array, shift: Any, axis: int) -> Array:
     if length == 0:
         return x
     if is_concrete(shift) if isinstance(shift, Value) else True:
-        cut = -static_integer("roll", "shift", shift) % length
-        return (
-            concatenate([slice_in_dim(x, cut, length, axis), slice_in_dim(x, 0, cut, axis)], axis)
-            if cut
-            else x
-        )
+        shift = static_integer("roll", "shift", shift)
+        if not is_symbolic(shift, length):
+            shift %= length
+        if at_most(abs(shift), length) and (at_most(0, shift) or at_most(shift, 0)):
+            cut = length - shift if at_most(0, shift) else -shift
+            parts = [slice_in_dim(x, cut, length, axis), slice_in_dim(x, 0, cut, axis)]
+            return concatenate(parts, axis) if shift else x
+        shift = asarray(shift)
     if shift.dtype not in dtypes.INTEGER:
         raise TypeError(f"roll: shift must be an integer, got {shift.aval}.")
     start = length - convert(

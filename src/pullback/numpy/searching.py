@@ -3,6 +3,7 @@
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy import joining
 from pullback.numpy.index_arrays import clamped
@@ -49,7 +50,7 @@ def digitize(x: ArrayLike, bins: ArrayLike, right: bool = False, *, method: str 
     """Return the number of each element's bin. The edges rise or fall; `right` closes bins above."""
     edges, values = _table("digitize", bins, x, method or "scan")
     side = "left" if right else "right"
-    if edges.size < 2:
+    if at_most(edges.size, 1):
         return searchsorted_p.apply(edges, values, side=side)
     falling = edges[-1] < edges[0]
     counts = searchsorted_p.apply(select(falling, rev(edges, [0]), edges), values, side=side)

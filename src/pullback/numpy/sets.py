@@ -4,6 +4,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most
 from pullback.core.types import array_type
 from pullback.core.values import Array, ArrayLike, zeros
 from pullback.numpy.arguments import as_axis
@@ -55,7 +56,7 @@ def _flat(x: Array) -> Array:
 
 def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
     """Tell which slices along the first axis differ from the one before."""
-    if not len(ordered):
+    if not ordered.shape[0]:
         return zeros(array_type((0,), dtypes.BOOL))
     earlier, later = ordered[:-1], ordered[1:]
     differs = earlier != later
@@ -67,7 +68,7 @@ def _run_starts(ordered: Array, equal_nan: bool = True) -> Array:
 def _chosen(name: str, x: Array, positions: Array, size: int | None, fill_value: Any) -> Array:
     """Return the slices of `x` at `positions`, and for each -1 the fill, or else the first slice chosen."""
     shape = (positions.size, *x.shape[1:])
-    out = take(x, select(positions < 0, positions[:1], positions), 0, mode="clip") if len(x) else None
+    out = take(x, select(positions < 0, positions[:1], positions), 0, mode="clip") if x.shape[0] else None
     if out is not None and (size is None or fill_value is None):
         return out
     fill = broadcast_to(cast(name, 0 if fill_value is None else fill_value, x.dtype), shape)
@@ -91,7 +92,7 @@ def _unique(
     given, counting = as_operand(name, ar), dtypes.default_int()
     axis = None if axis is None else as_axis(name, axis, given.ndim)
     x = _flat(given) if axis is None else moveaxis(given, axis, 0)
-    length = len(x)
+    length = x.shape[0]
     if not length and size is not None and static_size(name, "size", size) and fill_value is None:
         raise ValueError(
             f"{name}: for zero-sized input with nonzero size argument, fill_value must be specified."
@@ -170,7 +171,7 @@ def _found(values: Array, ordered: Array) -> tuple[Array, Array]:
     """Tell which values a sorted vector holds, and return the first place of each that it does."""
     places = searchsorted_p.apply(ordered, values, side="left")
     if not ordered.size:
-        return zeros(array_type(values.shape, dtypes.BOOL)), places
+        return full(array_type(values.shape, dtypes.BOOL), False), places
     return take(ordered, places, mode="clip") == values, places
 
 
@@ -188,7 +189,7 @@ def isin(
             f"isin: there is no method {method!r}. Use 'auto', 'compare_all', 'binary_search' or 'sort'."
         )
     x, members = promote_dtypes("isin", element, test_elements)
-    if members.size <= _MOST_COMPARED:
+    if at_most(members.size, _MOST_COMPARED):
         found = (reshape(members, (members.size, *[1] * x.ndim)) == x[None]).any(0)
     else:
         found = _found(x, sort([_flat(members)], 0)[0])[0]

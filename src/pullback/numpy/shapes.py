@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from pullback.core.dimensions import at_most, is_symbolic
+from pullback.core.errors import InconclusiveDimensionOperation
 from pullback.core.tracing import ambient
 from pullback.core.types import Shape, as_shape
 from pullback.core.values import Array, ArrayLike
@@ -44,7 +46,7 @@ def _completed(x: Array, sizes: Shape) -> Shape:
     """Replace the -1 among `sizes` with the size that is left."""
     position = sizes.index(-1)
     others = prod(without(sizes, [position]))
-    if sizes.count(-1) > 1 or others <= 0 or x.size % others != 0:
+    if sizes.count(-1) > 1 or at_most(others, 0) or x.size % others != 0:
         raise TypeError(
             f"cannot reshape array of shape {x.shape} (size {x.size}) into shape {sizes}. "
             "Only one size may be -1, and the product of the others must divide the number of elements."
@@ -142,6 +144,10 @@ def squeeze(a: ArrayLike, axis: Axes = None) -> Array:
     """Remove some axes of size 1, or all of them."""
     x = as_operand("squeeze", a)
     if axis is None:
+        if any(is_symbolic(length) and not at_most(2, length) for length in x.shape):
+            raise InconclusiveDimensionOperation(
+                f"squeeze: which axes of {x.aval} have size 1 depends on symbolic dimensions. Name the axis."
+            )
         return structure.squeeze(x, [at for at, length in enumerate(x.shape) if length == 1])
     return structure.squeeze(x, sorted(as_axes("squeeze", axis, x.ndim)))
 

@@ -5,12 +5,14 @@ from math import pi
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import larger, smaller, typical
 from pullback.core.values import Array, ArrayLike
 from pullback.lax.convolutions import conv_general_dilated
 from pullback.numpy.arguments import new_shape, static_integer
 from pullback.numpy.elementary import cos
 from pullback.numpy.promotion import promote_dtypes
 from pullback.primitives.elementwise import convert
+from pullback.primitives.slicing import strided_box
 from pullback.primitives.structure import iota, reshape, rev
 
 __all__ = ["bartlett", "blackman", "convolve", "correlate", "hamming", "hanning"]
@@ -24,15 +26,15 @@ def check_mode(name: str, mode: str) -> None:
 
 def convolved(x: Array, kernel: Array, starts: Sequence[int], shape: Sequence[int], precision: Any) -> Array:
     """Return a box of the full convolution of two arrays of one rank and dtype."""
-    x, kernel = (x, kernel) if x.size >= kernel.size else (kernel, x)
+    x, kernel = (x, kernel) if typical(x.size) >= typical(kernel.size) else (kernel, x)
     padding = [
         (reach - 1 - start, start + count - size)
         for size, reach, start, count in zip(x.shape, kernel.shape, starts, shape, strict=True)
     ]
     operands = [reshape(each, (1, 1, *each.shape)) for each in (x, rev(kernel, range(x.ndim)))]
-    return reshape(
-        conv_general_dilated(operands[0], operands[1], (1,) * x.ndim, padding, precision=precision), shape
-    )
+    out = conv_general_dilated(operands[0], operands[1], (1,) * x.ndim, padding, precision=precision)
+    # Nothing is cut off, but a symbolic size may have another spelling here.
+    return strided_box(reshape(out, out.shape[2:]), (0,) * x.ndim, shape, (1,) * x.ndim)
 
 
 def _sliding(name: str, a: Any, v: Any, mode: str, precision: Any, dtype: Any) -> Array:
@@ -45,9 +47,9 @@ def _sliding(name: str, a: Any, v: Any, mode: str, precision: Any, dtype: Any) -
         )
     if dtype is not None:
         x, y = (convert(each, dtypes.requested_dtype(dtype, name)) for each in (x, y))
-    short, long = sorted([x.size, y.size])
+    short, long = smaller(x.size, y.size), larger(x.size, y.size)
     # NumPy centres a correlation with a longer second operand as the mirror image of the swapped one.
-    middle = short // 2 if name == "correlate" and x.size < y.size else (short - 1) // 2
+    middle = (short - 1 + (smaller(long - x.size, 1) if name == "correlate" else 0)) // 2
     start, count = {
         "full": (0, long + short - 1),
         "same": (middle, long),
@@ -84,7 +86,7 @@ def correlate(
 def _from_middle(name: str, length: int) -> Array:
     """Return evenly spaced points from -1 to 1. A single one lies at 0."""
     [length] = new_shape(name, static_integer(name, "M", length))
-    return (2 * iota(dtypes.default_float(), (length,), 0) - (length - 1)) / max(length - 1, 1)
+    return (2 * iota(dtypes.default_float(), (length,), 0) - (length - 1)) / larger(length - 1, 1)
 
 
 def bartlett(M: int) -> Array:

@@ -10,6 +10,7 @@ from pullback.numpy.indexing_functions import put_along_axis
 from pullback.numpy.promotion import as_operand
 from pullback.numpy.replay import replayed
 from pullback.primitives import sorting
+from pullback.primitives.addressing import holds_positions
 from pullback.primitives.elementwise import convert
 from pullback.primitives.slicing import concatenate, slice_in_dim
 from pullback.primitives.structure import full, iota, reshape, rev
@@ -59,7 +60,7 @@ def argsort(
     """Return the positions that sort the elements along an axis. If `stable`, equal ones keep their order."""
     x, axis = _along("argsort", a, axis, kind, order)
     dtype = dtypes.default_int() if dtype is None else dtypes.requested_dtype(dtype, "argsort")
-    if dtype not in dtypes.INTEGER or x.shape[axis] - 1 > dtypes.extremes(dtype)[1]:
+    if dtype not in dtypes.INTEGER or not holds_positions(dtype, x.shape[axis]):
         raise ValueError(
             f"argsort: {dtype} cannot hold the positions along axis {axis} of {x.aval}. Use int32."
         )
@@ -98,7 +99,7 @@ def _partitioned(name: str, a: Any, kth: int, axis: int) -> tuple[Array, int, in
     kth, length = static_integer(name, "kth", kth), x.shape[axis]
     if not -length <= kth < length:
         raise ValueError(f"{name}: kth={kth} is out of bounds for axis {axis} of {x.aval}.")
-    return x, axis, kth % length + 1
+    return x, axis, kth + length * (kth < 0) + 1
 
 
 def partition(a: ArrayLike, kth: int, axis: int = -1) -> Array:

@@ -1,10 +1,12 @@
 """Functions that take slices out of an array or put new ones in."""
 
+import operator
 from typing import Any
 
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import is_symbolic, larger, smaller
 from pullback.core.tracing import is_concrete
 from pullback.core.types import array_type
 from pullback.core.values import Array, ArrayLike
@@ -95,7 +97,10 @@ def delete(
     gone = obj if isinstance(obj, slice) else contents(obj, "delete without assume_unique_indices=True")
     if isinstance(gone, np.ndarray) and not gone.ndim and not -length <= int(gone) < length:
         raise ValueError(f"delete: index {gone} is out of bounds for axis {axis} with size {length}.")
-    keep = np.ones(length, bool)
+    if is_symbolic(length) and isinstance(gone, np.ndarray) and not gone.ndim:
+        cut = int(gone) + length * (int(gone) < 0)
+        return concatenate([slice_in_dim(x, 0, cut, axis), slice_in_dim(x, cut + 1, length, axis)], axis)
+    keep = np.ones(operator.index(length), bool)
     keep[gone] = False
     # What is left of one or two runs is a view.
     runs = np.flatnonzero(np.diff(keep, prepend=False, append=False)).reshape(-1, 2)
@@ -123,7 +128,7 @@ def insert(arr: ArrayLike, obj: ArrayLike | slice, values: ArrayLike, axis: int 
     new = broadcast_to(new, shape)
     if positions.size == 1 and is_concrete(positions):
         position = contents(positions, "insert").item()
-        cut = min(max(position + length if position < 0 else position, 0), length)
+        cut = smaller(larger(position + length if position < 0 else position, 0), length)
         return concatenate([slice_in_dim(x, 0, cut, axis), new, slice_in_dim(x, cut, length, axis)], axis)
     sources = _insertion_order(broadcast_to(reshape(positions, (positions.size,)), (count,)), length)
     return take(concatenate([x, new], axis), sources, axis, mode="clip", unique_indices=True)

@@ -164,8 +164,8 @@ class ufunc:  # noqa: N801 (NumPy's name)
             )
         axis = as_axis(name, axis, x.ndim)
         x, starts = moveaxis(x, axis, 0), convert(starts, dtypes.default_int())
-        starts = starts.clip(0, len(x))
-        lengths = reshape(pad(starts, len(x), [(-1, 1, 0)]) - starts, (len(starts),) + (1,) * (x.ndim - 1))
+        starts = starts.clip(0, x.shape[0])
+        lengths = reshape(pad(starts, x.shape[0], [(-1, 1, 0)]) - starts, starts.shape + (1,) * (x.ndim - 1))
 
         def step(offset: Array, totals: Array) -> Array:
             return select(offset < lengths, self._step(totals, x[starts + offset]), totals)

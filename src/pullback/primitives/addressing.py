@@ -220,6 +220,11 @@ def index_dtype(size: int) -> DType:
     return INT64 if isinstance(size, int) and size >= 2**31 else INT32
 
 
+def holds_positions(dtype: DType, size: int) -> bool:
+    """Tell whether an integer dtype can number `size` elements. A symbolic size counts as below 2**31."""
+    return (is_symbolic(size) and dtype.itemsize >= 4) or size - 1 <= dtypes.extremes(dtype)[1]
+
+
 def wrap_negative(indices: Array, size: int) -> Array:
     """Return the indices with `size` added to the negative ones."""
     if indices.dtype in dtypes.UNSIGNED:

@@ -12,6 +12,7 @@ from pullback.compiler.contraction import contract
 from pullback.compiler.expression import Expr, constant
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.types import Shape, ShapedArray
 from pullback.core.values import Array
@@ -64,7 +65,7 @@ def _fold(x: Array, source: int, axis: int, groups: int = 1) -> Array:
     """Merge the axis `source` into `axis` of the others, just inside that axis's `groups`."""
     x = moveaxis(x, source, axis)
     before, (count, size), after = x.shape[:axis], x.shape[axis : axis + 2], x.shape[axis + 2 :]
-    if groups > 1:
+    if groups != 1:
         x = moveaxis(reshape(x, (*before, count, groups, size // groups, *after)), axis, axis + 1)
     return reshape(x, (*before, count * size, *after))
 
@@ -72,7 +73,7 @@ def _fold(x: Array, source: int, axis: int, groups: int = 1) -> Array:
 def _unfold(x: Array, axis: int, count: int, groups: int = 1) -> Array:
     """Undo `_fold`, leaving the axis of `count` elements at `axis`."""
     before, size, after = x.shape[:axis], x.shape[axis] // count, x.shape[axis + 1 :]
-    if groups > 1:
+    if groups != 1:
         x = moveaxis(reshape(x, (*before, groups, count, size // groups, *after)), axis + 1, axis)
     return reshape(x, (*before, count, size, *after))
 
@@ -102,7 +103,7 @@ class Convolution(Builtin):
         batch, features, *space = by_role(x.shape, numbers.lhs_spec)
         outputs, inputs = by_role(kernel.shape, numbers.rhs_spec[:2])
         feature_groups, batch_groups = params["feature_group_count"], params["batch_group_count"]
-        if min(feature_groups, batch_groups) != 1:
+        if 1 not in (feature_groups, batch_groups) or at_most(feature_groups * batch_groups, 0):
             raise ValueError(
                 f"conv_general_dilated: feature_group_count is {feature_groups} and batch_group_count is "
                 f"{batch_groups}. Both must be positive, and at most one may exceed 1."
@@ -136,7 +137,7 @@ class Convolution(Builtin):
         batch, space, (inputs, outputs) = x.shape[0] // batch_groups, x.shape[1:-1], kernel.shape[rank:]
         out = np.zeros((batch, *window.counts(space), outputs), working)
         if out.size and x.size and kernel.size:
-            if batch_groups > 1:
+            if batch_groups != 1:
                 x = x.reshape(groups, batch, *space, inputs)
             else:
                 x = np.moveaxis(x.reshape(batch, *space, groups, inputs), -2, 0)
@@ -172,7 +173,7 @@ class Convolution(Builtin):
             length = dilated(x.aval.shape[lhs_spec[2 + at]], window.base_dilation[at])
             covered = dilated(cotangent.shape[out_spec[2 + at]], window.strides[at])
             padding.append((window.spans[at] - 1 - low, low + length - covered))
-        if groups > 1:
+        if groups != 1:
             kernel = _fold(_unfold(kernel, rhs_spec[0], groups), rhs_spec[0], rhs_spec[1])
         changes = {
             "window_strides": window.base_dilation,
@@ -183,7 +184,7 @@ class Convolution(Builtin):
             "batch_group_count": 1,
         }
         result = self.apply(cotangent, rev(kernel, rhs_spec[2:]), **params | changes)
-        if batch_groups > 1:
+        if batch_groups != 1:
             result = _fold(_unfold(result, lhs_spec[1], groups), lhs_spec[1], lhs_spec[0])
         return result
 
@@ -217,7 +218,7 @@ class Convolution(Builtin):
             return full(aval.update((0, *aval.shape)), 0), 0
         if x_dim is not None and kernel_dim is not None:
             # Each mapped pair becomes a set of groups of its own.
-            role, count = (0, "batch_group_count") if batch_groups > 1 else (1, "feature_group_count")
+            role, count = (0, "batch_group_count") if batch_groups != 1 else (1, "feature_group_count")
             x, kernel = _fold(x, x_dim, lhs_spec[role]), _fold(kernel, kernel_dim, rhs_spec[0])
             dim, groups, params = out_spec[1], 1, params | {count: params[count] * axis.size}
         elif x_dim is not None:
@@ -249,7 +250,7 @@ class Convolution(Builtin):
         def input_element(at: Indices) -> Expr:
             group, offsets, feature = at[feature_axis], at[len(shape) : -1], at[-1]
             example, _, *starts = by_role(without(at, [feature_axis]), out_spec)
-            if batch_groups > 1:
+            if batch_groups != 1:
                 example += group * batch
             else:
                 feature += group * inputs

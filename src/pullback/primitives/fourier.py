@@ -15,7 +15,7 @@ from pullback.compiler.builder import Builder
 from pullback.compiler.fourier import radices, transform
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
-from pullback.core.dimensions import is_symbolic, larger
+from pullback.core.dimensions import is_symbolic, larger, smaller
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.types import Shape, ShapedArray, array_type
 from pullback.core.values import Array
@@ -40,7 +40,7 @@ class FftType(IntEnum):
 
 def half_spectrum(lengths: Shape) -> Shape:
     """Return the shape of the transform of a real signal."""
-    return (*lengths[:-1], lengths[-1] // 2 + 1 if lengths[-1] else 0)
+    return (*lengths[:-1], lengths[-1] // 2 + smaller(lengths[-1], 1))
 
 
 @cache

@@ -12,7 +12,7 @@ from pullback.compiler.builder import Builder, Indices
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
-from pullback.core.dimensions import larger, typical
+from pullback.core.dimensions import at_most, is_symbolic, larger, typical
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.types import Shape, ShapedArray
 from pullback.core.values import Array, constant
@@ -143,7 +143,7 @@ class Pad(Builtin):
         if is_undefined_primal(x):
             trimmed = pad(cotangent, 0, [(-low, -high, 0) for low, high, _ in padding_config])
             steps = [gap + 1 for _, _, gap in padding_config]
-            x_cotangent = static_slice(trimmed, [0] * trimmed.ndim, trimmed.shape, steps)
+            x_cotangent = strided_box(trimmed, [0] * trimmed.ndim, x.aval.shape, steps)
         if is_undefined_primal(fill):
             outside = select(_inside(x.aval.shape, padding_config), 0, cotangent)
             fill_cotangent = reduce_sum(outside, range(cotangent.ndim))
@@ -245,6 +245,28 @@ def slice_in_dim(x: Array, start: int, limit: int, axis: int = 0, stride: int = 
     starts, limits, steps = [0] * x.ndim, list(x.shape), [1] * x.ndim
     starts[axis], limits[axis], steps[axis] = start, limit, stride
     return static_slice(x, starts, limits, steps)
+
+
+def span_of(x: Array, start: int, length: int, axis: int = 0, stride: int = 1) -> Array:
+    """Return `length` elements of an axis, `stride` apart. They must exist, but that need not be provable."""
+    limit, size = start + (length - 1) * stride + 1, x.shape[axis]
+    if not (at_most(0, start) and at_most(start, limit) and at_most(limit, size)):
+        edges = -start, start + length * stride - size, 0
+        x = pad(x, 0, [edges if at == axis else (0, 0, 0) for at in range(x.ndim)])
+        start, limit = 0, length * stride
+    return slice_in_dim(x, start, limit, axis, stride)
+
+
+def strided_box(x: Array, starts: Sequence[int], shape: Sequence[int], strides: Sequence[int]) -> Array:
+    """Like `span_of`, for all axes at once."""
+    spans = list(zip(starts, shape, strides, strict=True))
+    if not is_symbolic(*x.shape, *starts, *shape):
+        return static_slice(
+            x, starts, [start + _spread(size, step - 1) for start, size, step in spans], strides
+        )
+    for axis, (start, size, step) in enumerate(spans):
+        x = span_of(x, start, size, axis, step)
+    return x
 
 
 def pad(x: Array, fill: Array | float, padding: Padding) -> Array:

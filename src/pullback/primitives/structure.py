@@ -202,11 +202,11 @@ class Reduction(Builtin):
     def result_type(self, x: ShapedArray, *, axes: Shape) -> ShapedArray:
         self.require(x.dtype, self.accepted)
         check_axes(self.name, axes, x)
-        if self.ufunc.identity is None and any(x.shape[axis] == 0 for axis in axes):
-            raise ValueError(f"zero-size array to reduction operation {self.op} which has no identity: {x}")
         return x.update(without(x.shape, axes))
 
     def evaluate(self, x: NDArray[Any], *, axes: Shape) -> Any:
+        if not x.size and self.ufunc.identity is None:  # A symbolic size has turned out to be 0.
+            return np.full(without(x.shape, axes), dtypes.extremes(x.dtype)[self.op == "min"])
         return self.ufunc.reduce(x, axes, dtypes.FLOAT32 if x.dtype in dtypes.HALF else x.dtype)
 
     def batch(

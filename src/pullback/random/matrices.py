@@ -5,6 +5,7 @@ from typing import Any
 
 from pullback import numpy as jnp
 from pullback.core import dtypes
+from pullback.core.dimensions import larger, smaller
 from pullback.core.dtypes import DType
 from pullback.core.types import Shape
 from pullback.core.values import Array, ArrayLike
@@ -39,10 +40,10 @@ _METHODS = {
 @compiled
 def _orthogonal(key: Array, shape: Shape, dtype: DType) -> Array:
     *batch, rows, columns = shape
-    q, r = jnp.linalg.qr(normal_draw(key, (*batch, max(rows, columns), min(rows, columns)), dtype))
+    q, r = jnp.linalg.qr(normal_draw(key, (*batch, larger(rows, columns), smaller(rows, columns)), dtype))
     # Only the factorization with a positive diagonal is uniform (Mezzadri, 2007).
     q = q * jnp.sign(jnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :]
-    return jnp.swapaxes(q, -1, -2) if rows < columns else q
+    return jnp.swapaxes(q, -1, -2) if q.shape[-2] != rows and rows <= columns else q
 
 
 def multivariate_normal(

@@ -1,12 +1,13 @@
 """Random orders, and draws from a given population."""
 
 from functools import partial
-from math import ceil, log, prod
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic, larger, smaller
 from pullback.core.tracing import concrete_or_error
 from pullback.core.types import Shape, array_type, canonical_axis
 from pullback.core.values import Array, ArrayLike
@@ -22,15 +23,28 @@ from pullback.random.continuous import gumbel_draw
 from pullback.random.discrete import randint
 from pullback.random.streams import random_bits, subkeys
 from pullback.random.uniforms import unit_floats
+from pullback.transforms.control_flow import cond
 from pullback.transforms.jit import jit
+
+# The least size that takes each round of a shuffle. A size takes ceil(3 log(size) / log(2**32 - 1)) of them.
+_ROUND_SIZES = (2, 1626, 2_642_246, 2**32)
 
 
 @partial(jit, static_argnums=2)
 def _shuffled(key: Array, x: Array, axis: int) -> Array:
     """Sort by random words, in as many rounds as make a tie in all of them unlikely: size**3 outcomes."""
-    for _ in range(ceil(3 * log(max(1, x.size)) / log(2**32 - 1))):
+
+    def reordered(key: Array, x: Array) -> Array:
+        return sort([random_bits(key, x.shape, dtypes.UINT32), x], axis)[1]
+
+    for least in _ROUND_SIZES:
+        if at_most(x.size + 1, least):
+            break
         key, round_key = subkeys(key, 2)
-        x = sort([random_bits(round_key, x.shape, dtypes.UINT32), x], axis)[1]
+        if at_most(least, x.size):
+            x = reordered(round_key, x)
+        else:
+            x = cond(smaller(x.size // least, 1), reordered, lambda _, x: x, round_key, x)
     return x
 
 
@@ -44,7 +58,9 @@ def _weighted(key: Array, shape: Shape, replace: bool, mode: str, p: Array) -> A
     return reshape(top_k_p.bind(scores, k=prod(shape), axis=0, is_stable=True)[1], shape)
 
 
-def _count(name: str, x: Array) -> int:
+def _count(name: str, given: Any, x: Array) -> int:
+    if is_symbolic(given):
+        return larger(0, given)
     if x.dtype not in dtypes.INTEGER:
         raise TypeError(f"{name}: the population must be an integer or at least 1-dimensional, got {x.aval}.")
     return max(0, concrete_or_error(int, x, f"the size of the population in jax.random.{name}"))
@@ -64,7 +80,7 @@ def permutation(
     key, population = single_key("permutation", key), as_operand("permutation", x, 1)
     axis = canonical_axis(axis, population.ndim or 1)
     if not population.ndim:
-        return _order(key, _count("permutation", population))
+        return _order(key, _count("permutation", x, population))
     if independent or population.ndim == 1:
         return _shuffled(key, population, axis)  # type: ignore[no-any-return]
     return take(population, _order(key, population.shape[axis]), axis, mode="clip", unique_indices=True)
@@ -84,7 +100,7 @@ def choice(
     if isinstance(shape, int | np.integer):
         raise TypeError(f"choice: the shape must be a sequence, got {shape}. Write ({shape},).")
     shape, axis = sample_shape("choice", shape), canonical_axis(axis, population.ndim or 1)
-    count, draws = population.shape[axis] if population.ndim else _count("choice", population), prod(shape)
+    count, draws = population.shape[axis] if population.ndim else _count("choice", a, population), prod(shape)
     if draws == 0:
         return full(
             array_type((*population.shape[:axis], *shape, *population.shape[axis + 1 :]), population.dtype), 0

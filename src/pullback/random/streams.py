@@ -8,13 +8,14 @@ from math import prod
 
 from pullback.core import dtypes
 from pullback.core.config import settings
+from pullback.core.dimensions import at_most
 from pullback.core.dtypes import KEY, UINT32, UINT64, DType
 from pullback.core.types import Shape
 from pullback.core.values import Array, constant
 from pullback.primitives.arithmetic import shift_right_logical_p
 from pullback.primitives.elementwise import bitcast, convert, select
 from pullback.primitives.slicing import concatenate, slice_in_dim
-from pullback.primitives.structure import iota, reshape
+from pullback.primitives.structure import full, iota, reshape
 from pullback.primitives.threefry import threefry2x32_p, threefry_word_p
 
 _WORD_VALUES = 2**32
@@ -54,14 +55,14 @@ def _counters(shape: Shape) -> tuple[Array, Array]:
     size = prod(shape)
     if not settings.threefry_partitionable:
         _check_older_layout(2 * size)
-        return _counts(UINT32, shape), _counts(UINT32, shape) + constant(size, UINT32)
+        return _counts(UINT32, shape), _counts(UINT32, shape) + full(_ZERO.aval, size)
     if type(size) is int and size <= _WORD_VALUES:
         return _ZERO, _counts(UINT32, shape)
     return halves(_counts(UINT64, shape))
 
 
 def _check_older_layout(words: int) -> None:
-    if words >= _WORD_VALUES - 1:
+    if at_most(_WORD_VALUES - 1, words):
         raise NotImplementedError(
             f"A draw of {words} random words is too large while jax_threefry_partitionable is off. "
             "Turn the option on, or split the key and draw in parts."
@@ -72,9 +73,9 @@ def _older_words(key: Array, count: int) -> Array:
     _check_older_layout(count)
     blocks = (count + 1) // 2
     first = _counts(UINT32, (blocks,))
-    second = first + constant(blocks, UINT32)
+    second = first + full(_ZERO.aval, blocks)
     if count % 2:
-        second = select(second == constant(count, UINT32), 0, second)
+        second = select(second == full(_ZERO.aval, count), 0, second)
     return slice_in_dim(concatenate(threefry2x32_p.bind(*_words_of(key), first, second), 0), 0, count)
 
 

@@ -5,8 +5,11 @@ from typing import Any
 
 import numpy as np
 
+import pullback.numpy as jnp
 from pullback.core import dtypes
-from pullback.core.values import Array, ArrayLike, constant
+from pullback.core.dimensions import is_symbolic
+from pullback.core.values import Array, ArrayLike
+from pullback.numpy.conversion import cast
 from pullback.numpy.fft import axes_and_lengths, norm_power
 from pullback.numpy.promotion import as_operand
 from pullback.primitives.arithmetic import complex_p
@@ -25,11 +28,13 @@ def _along_last(x: Array, analyses: bool, power: float) -> Array:
     """Transform a real array by type 2 or 3, by way of a Fourier transform of twice the length."""
     length = x.shape[-1]
     # The cosines are sampled half a step off those of the Fourier transform.
-    turns = np.exp(0.5j * np.pi * np.arange(length) / length) / (2 * length) ** power
+    library: Any = jnp if is_symbolic(length) else np
+    counts = library.arange(length)
+    turns = library.exp(0.5j * np.pi * counts / length) / (2 * length) ** power
     if power == 0.5:
-        turns[0] *= 0.5**0.5 if analyses else 2**0.5
+        turns = library.where(counts == 0, turns * (0.5**0.5 if analyses else 2**0.5), turns)
     factors = 2 * turns.conj() if analyses else 2 * length * turns
-    scales = broadcast_to(constant(factors, dtypes.complex_dtype(x.dtype)), x.shape)
+    scales = broadcast_to(cast("dct", factors, dtypes.complex_dtype(x.dtype)), x.shape)
     if analyses:
         spectrum = _with_length(fft(_with_length(x, 2 * length), FftType.RFFT, [2 * length]), length)
         return (spectrum * scales).real  # type: ignore[no-any-return]

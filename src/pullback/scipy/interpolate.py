@@ -11,6 +11,7 @@ from typing import Any
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
+from pullback.core.dimensions import is_equal
 from pullback.core.tree_registry import register_pytree_node
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy.promotion import as_inexact, as_operand, promote_dtypes
@@ -29,7 +30,7 @@ def _checked(method: str) -> str:
 
 def _neighbours(knots: Array, x: Array, method: str) -> list[tuple[Array, Array]]:
     """Return the position and the weight of each knot that a coordinate draws on."""
-    if knots.size == 1:
+    if is_equal(knots.size, 1):
         return [(jnp.zeros(x.shape, dtypes.INT32), jnp.ones_like(x))]
     below = jnp.clip(jnp.digitize(x, knots, right=True) - 1, 0, knots.size - 2)
     share = (x - knots[below]) / (knots[below + 1] - knots[below])

@@ -7,6 +7,7 @@ from operator import add, and_, mul
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
+from pullback.core.dimensions import larger
 from pullback.core.values import Array, ArrayLike
 from pullback.lax.elementwise import round as rounded
 from pullback.numpy.promotion import as_inexact, as_operand
@@ -17,7 +18,7 @@ __all__ = ["map_coordinates"]
 
 
 def _mirrored(positions: Array, size: int) -> Array:
-    return size - 1 - abs(positions % max(2 * size - 2, 1) - (size - 1))
+    return size - 1 - abs(positions % larger(2 * size - 2, 1) - (size - 1))
 
 
 def _reflected(positions: Array, size: int) -> Array:

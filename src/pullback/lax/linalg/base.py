@@ -8,7 +8,9 @@ from typing import Any
 from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic, typical
 from pullback.core.dtypes import INT32, DType
+from pullback.core.errors import InconclusiveDimensionOperation
 from pullback.core.primitive import BatchAxis, Primitive, as_list
 from pullback.core.types import Shape, ShapedArray, array_type
 from pullback.core.values import Array
@@ -36,7 +38,7 @@ class MatrixPrimitive(Primitive):
     A subclass defines `member_types` and `by_library`, and perhaps `unrolled` for small matrices.
     """
 
-    multiple_results = True
+    multiple_results = calls_library = True
     # The axes that one member of each operand has.
     ranks: tuple[int, ...] = (2,)
     # The positions of the operands that hold pivots.
@@ -103,12 +105,12 @@ class MatrixPrimitive(Primitive):
 
     def _unrolls(self, operands: Sequence[Any], params: dict[str, Any]) -> bool:
         first, batch = operands[0], self._batch_shape(operands[0])
-        is_long = prod(batch) >= _SMALLEST_LONG_STACK and first.dtype not in dtypes.COMPLEX
+        is_long = typical(prod(batch)) >= _SMALLEST_LONG_STACK and first.dtype not in dtypes.COMPLEX
         largest = self.largest_unrolled_in_stacks if is_long else LARGEST_UNROLLED
         can_unroll = (
             self.unrolled is not None and not params.get("pivoting") and all(x.size for x in operands)
         )
-        return can_unroll and max(first.shape[len(batch) :]) <= largest
+        return can_unroll and all(at_most(size, largest) for size in first.shape[len(batch) :])
 
     def is_composed(self, operands: Sequence[Any], params: dict[str, Any]) -> bool:
         """Tell whether an eager call runs `by_library`. Long stacks of small matrices are compiled."""
@@ -124,6 +126,8 @@ class MatrixPrimitive(Primitive):
 
     def lower(self, k: Builder, out: Any, *operands: Tensor, **params: Any) -> Any:
         if not self._unrolls(operands, params):
+            if any(is_symbolic(*x.shape[len(x.shape) - rank :]) for x, rank in zip(operands, self.ranks)):
+                raise InconclusiveDimensionOperation(f"The workspace of {self.name} depends on the sizes.")
             return self._returned(k.apply(partial(self._defined, as_list(self, out), params), *operands))
         stack = Stack(k, self._batch_shape(operands[0]))
         results = self.unrolled(stack, *[Member(stack, x) for x in operands], **params)

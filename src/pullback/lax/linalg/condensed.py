@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import larger
 from pullback.core.dtypes import INT32, DType
 from pullback.core.primitive import builtin
 from pullback.core.types import Shape, array_type
@@ -46,7 +47,7 @@ class Schur(MatrixPrimitive):
 class Hessenberg(MatrixPrimitive):
     def member_types(self, dtype: DType, a: Shape) -> MemberTypes:
         require_square(self.name, array_type(a, dtype))
-        return [(a, dtype), ((max(a[0] - 1, 0),), dtype)]
+        return [(a, dtype), ((larger(a[0] - 1, 0),), dtype)]
 
     def by_library(self, batch: Shape, a: Array) -> list[Array]:
         size = a.shape[-1]
@@ -64,7 +65,7 @@ class Hessenberg(MatrixPrimitive):
 class Tridiagonal(MatrixPrimitive):
     def member_types(self, dtype: DType, a: Shape, *, lower: bool) -> MemberTypes:
         require_square(self.name, array_type(a, dtype))
-        real, shorter = dtypes.real_dtype(dtype), (max(a[0] - 1, 0),)
+        real, shorter = dtypes.real_dtype(dtype), (larger(a[0] - 1, 0),)
         return [(a, dtype), (a[:1], real), (shorter, real), (shorter, dtype)]
 
     def by_library(self, batch: Shape, a: Array, *, lower: bool) -> list[Array]:

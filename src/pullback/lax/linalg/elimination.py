@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 from pullback.compiler import scalar
+from pullback.core.dimensions import smaller
 from pullback.core.dtypes import FLOAT64, INT32, DType
 from pullback.core.primitive import builtin
 from pullback.core.types import Shape
@@ -69,7 +70,7 @@ def _exchanged(batch: Shape, pivots_from_one: Array, size: int) -> Array:
 
 class LU(MatrixPrimitive):
     def member_types(self, dtype: DType, a: Shape) -> MemberTypes:
-        return [(a, dtype), ((min(a),), INT32), (a[:1], INT32)]
+        return [(a, dtype), ((smaller(*a),), INT32), (a[:1], INT32)]
 
     def by_library(self, batch: Shape, a: Array) -> list[Array]:
         height, width = a.shape[-2:]
@@ -95,10 +96,10 @@ class LU(MatrixPrimitive):
         dl = product(unit_lower, lower_triangle(both, strict=True))
         du = product(upper_triangle(both), upper_triangle(square))
         tangent = dl + du
-        if height > size:
+        if height != size and width <= size:
             below = rows(da, size, height) - product(rows(factors, size, height), du)
             tangent = concatenate([tangent, triangular_solve(square, below)], da.ndim - 2)
-        elif width > size:
+        elif width != size:
             beside = columns(da, size, width) - product(dl, columns(factors, size, width))
             tangent = concatenate([tangent, over_lower(beside)], da.ndim - 1)
         return results, [tangent, Zero.from_primal_value(pivots), Zero.from_primal_value(order)]

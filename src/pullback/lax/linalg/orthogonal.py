@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import smaller
 from pullback.core.dtypes import INT32, DType
 from pullback.core.primitive import builtin
 from pullback.core.types import Shape, array_type
@@ -41,7 +42,7 @@ class Reflectors(MatrixPrimitive):
     largest_unrolled_in_stacks = LARGEST_UNROLLED
 
     def member_types(self, dtype: DType, a: Shape, *, pivoting: bool) -> MemberTypes:
-        return [(a, dtype), ((min(a),), dtype), *[(a[1:], INT32)] * pivoting]
+        return [(a, dtype), ((smaller(*a),), dtype), *[(a[1:], INT32)] * pivoting]
 
     def by_library(self, batch: Shape, a: Array, *, pivoting: bool) -> list[Array]:
         (height, width), dtype = a.shape[-2:], a.dtype
@@ -84,7 +85,7 @@ class ReflectorsApplied(Solver):
         return bool(params["left"])
 
     def member_types(self, dtype: DType, a: Shape, scales: Shape, c: Shape, *, left: bool, **_: bool) -> Any:
-        if a[0] != c[0 if left else 1] or scales[0] > min(a):
+        if a[0] != c[0 if left else 1] or scales[0] > smaller(*a):
             side = "rows" if left else "columns"
             remedy = f"The last needs as many {side} as the first has rows, and each scale needs a column."
             raise self.mismatch(remedy, a, scales, c)
@@ -132,13 +133,13 @@ class QR(MatrixPrimitive):
     lower: Any = None
 
     def member_types(self, dtype: DType, a: Shape, *, pivoting: bool, full_matrices: bool) -> MemberTypes:
-        inner = a[0] if full_matrices else min(a)
+        inner = a[0] if full_matrices else smaller(*a)
         return [((a[0], inner), dtype), ((inner, a[1]), dtype), *[(a[1:], INT32)] * pivoting]
 
     def expand(self, a: Array, *, pivoting: bool, full_matrices: bool) -> list[Array]:
         packed, scales, *order = geqrf_p.bind(a, pivoting=pivoting)
         height, width = a.shape[-2:]
-        inner = height if full_matrices else min(height, width)
+        inner = height if full_matrices else smaller(height, width)
         q = householder_product(padded(packed, -1, 0, inner - width), scales)
         return [q, upper_triangle(rows(packed, 0, inner)), *order]
 
@@ -148,13 +149,13 @@ class QR(MatrixPrimitive):
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Array], **params: bool) -> tuple[Any, Any]:
         q, r, *order = results = self.bind(*primals, **params)
         da = transposed(take_rows(transposed(tangents[0]), *order)) if order else tangents[0]
-        (height, width), size = da.shape[-2:], min(da.shape[-2:])
+        (height, width), size = da.shape[-2:], smaller(*da.shape[-2:])
         thin = columns(q, 0, size)
         dq, dr = _thin_tangents(thin, rows(columns(r, 0, size), 0, size), columns(da, 0, size))
-        if width > size:
+        if width != size and height <= size:
             beside = columns(da, size, width) - product(dq, columns(r, size, width))
             dr = concatenate([dr, product(adjoint(q), beside)], da.ndim - 1)
-        elif q.shape[-1] > size:
+        elif q.shape[-1] != size:
             dq = concatenate([dq, _complement_tangent(thin, dq)], da.ndim - 1)
             dr = padded(dr, -2, 0, height - size)
         return results, [dq, dr, *map(Zero.from_primal_value, order)]

@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, smaller
 from pullback.core.dtypes import INT32, DType
 from pullback.core.primitive import builtin
 from pullback.core.types import Shape, array_type
@@ -183,9 +184,9 @@ class SVD(MatrixPrimitive):
     """Gives the values in descending order, and then the vectors."""
 
     def member_types(self, dtype: DType, a: Shape, *, full_matrices: bool, compute_uv: bool) -> MemberTypes:
-        left, right = a if full_matrices else (min(a), min(a))
+        left, right = a if full_matrices else (smaller(*a), smaller(*a))
         vectors = [((a[0], left), dtype), ((right, a[1]), dtype)]
-        return [((min(a),), dtypes.real_dtype(dtype)), *vectors * compute_uv]
+        return [((smaller(*a),), dtypes.real_dtype(dtype)), *vectors * compute_uv]
 
     def by_library(self, batch: Shape, a: Array, *, full_matrices: bool, compute_uv: bool) -> list[Array]:
         (height, width), dtype = a.shape[-2:], a.dtype
@@ -235,9 +236,9 @@ class SVD(MatrixPrimitive):
         ):  # Only the difference of a pair's phases is determined; U takes the change.
             u_mixing = select(heights(inner.shape) == 0, imaginary_part(inner) * inverse, u_mixing)
         du, dv = product(u, u_mixing), product(v, v_mixing)
-        if height > width:
+        if not at_most(height, width):
             du = du + (moved - product(u, inner)) * inverse
-        elif width > height:
+        if not at_most(width, height):
             dv = dv + (product(adjoint(da), u) - product(v, adjoint(inner))) * inverse
         return [values, u, vh], [slopes, du, adjoint(dv)]
 

@@ -31,6 +31,9 @@ _STEEPEST_DECAY = 1 / 16
 
 where: Callable[[Any, Any, Any], Array] = partial(choose_where, "where")
 
+# By name, which is how a stored function finds them.
+expanded_primitives: dict[str, "Expanded"] = {}
+
 
 class Expanded(Elementwise):
     """An elementwise function that SciPy evaluates and that `formula` defines for the compiler.
@@ -57,6 +60,7 @@ class Expanded(Elementwise):
         self.formula, self.evaluate, self.accepted = formula, evaluate, accepted
         self._slopes, self._loops, self._smooth = dict(enumerate(slopes)), loops, smooth or formula
         self._derivatives: dict[int, Expanded] = {}
+        expanded_primitives[name] = self
 
     def expand(self, *xs: Array) -> Array:
         out = self.result_type(*[x.aval for x in xs])

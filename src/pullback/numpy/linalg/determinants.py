@@ -4,6 +4,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most
 from pullback.core.dtypes import INT32
 from pullback.core.values import Array, ArrayLike
 from pullback.lax import linalg
@@ -95,7 +96,7 @@ def det(a: ArrayLike) -> Array:
         return convert(det(convert(x, dtypes.FLOAT32)), x.dtype)
     if x.shape[-1] == 2:
         return x[..., 0, 0] * x[..., 1, 1] - x[..., 0, 1] * x[..., 1, 0]
-    result: Array = reductions.prod(diagonal_of(x), -1) if x.shape[-1] < 2 else _determinant(x)
+    result: Array = reductions.prod(diagonal_of(x), -1) if at_most(x.shape[-1], 1) else _determinant(x)
     return result
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
+from pullback.core.dimensions import typical
 from pullback.core.values import Array, ArrayLike
 from pullback.lax.products import PrecisionLike
 from pullback.numpy import diagonals, products
@@ -91,9 +92,9 @@ def multi_dot(arrays: Sequence[ArrayLike], *, precision: PrecisionLike = None) -
         )
     first, last = chain[0], chain[-1]
     sizes = [
-        len(first) if first.ndim == 2 else 1,
-        *map(len, chain[1:]),
-        last.shape[1] if last.ndim == 2 else 1,
+        typical(first.shape[0]) if first.ndim == 2 else 1,
+        *[typical(x.shape[0]) for x in chain[1:]],
+        typical(last.shape[1]) if last.ndim == 2 else 1,
     ]
 
     @cache

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pullback.core import dtypes
+from pullback.core.dimensions import larger, typical
 from pullback.core.values import Array, ArrayLike
 from pullback.lax.linalg import elimination
 from pullback.lax.linalg.matrices import adjoint, as_column, identity, product, require_square
@@ -68,7 +69,7 @@ def _pseudoinverse_jvp(hermitian: bool, primals: Sequence[Array], tangents: Sequ
     p = _pseudoinverse(hermitian, *primals)
     if hermitian:
         a, da = (0.5 * (x + adjoint(x)) for x in (a, da))
-    is_wide = a.shape[-1] > a.shape[-2]
+    is_wide = typical(a.shape[-1]) > typical(a.shape[-2])
     # The formula is its own adjoint, and this way round every intermediate has a short side.
     a, da, q = (adjoint(x) if is_wide else x for x in (a, da, p))
     pulled = adjoint(da) @ adjoint(q)
@@ -89,7 +90,9 @@ def pinv(
     if rtol is not None and rcond is not None:
         raise ValueError("pinv: only one of rtol and rcond may be specified. They mean the same; pass rtol.")
     x = shapes.at_least_matrix("pinv", as_inexact("pinv", a))
-    ratio = next((each for each in (rtol, rcond) if each is not None), 10 * max(x.shape[-2:]) * _epsilon(x))
+    ratio = next(
+        (each for each in (rtol, rcond) if each is not None), 10 * larger(*x.shape[-2:]) * _epsilon(x)
+    )
     return _pseudoinverse(bool(hermitian), x, as_operand("pinv", ratio, 1))  # type: ignore[no-any-return]
 
 
@@ -109,7 +112,7 @@ def lstsq(
     right = b[:, None] if b.ndim == 1 else b
     u, values, vh = svd(a, full_matrices=False)
     ratio = convert(
-        as_operand("lstsq", _epsilon(a) * max(a.shape) if rcond is None else rcond, 2), values.dtype
+        as_operand("lstsq", _epsilon(a) * larger(*a.shape) if rcond is None else rcond, 2), values.dtype
     )
     cutoff = select(ratio < 0, _epsilon(a), ratio) * values.max(initial=0)
     kept = ~((values < cutoff) | (values == 0))
@@ -132,7 +135,7 @@ def matrix_rank(
         return convert((x != 0).any(), dtypes.INT32)
     values = svd(x, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        ratio = max(x.shape[-2:]) * _epsilon(x) if rtol is None else rtol
+        ratio = larger(*x.shape[-2:]) * _epsilon(x) if rtol is None else rtol
         tol = convert(as_operand("matrix_rank", ratio, 1), values.dtype) * values.max(-1, initial=0)
     return (values > as_operand("matrix_rank", tol)[..., None]).sum(-1)  # type: ignore[no-any-return]
 

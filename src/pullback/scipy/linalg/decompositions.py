@@ -4,6 +4,7 @@ from typing import Any
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
+from pullback.core.dimensions import larger, smaller
 from pullback.core.dtypes import INT32
 from pullback.core.values import Array, ArrayLike
 from pullback.lax import linalg
@@ -108,7 +109,7 @@ def qr_multiply(
     if is_vector:
         c = as_column(c, c.dtype) if left else as_row(c, c.dtype)
     a, c = broadcast_stacks("qr_multiply", a, c)
-    height, size = a.shape[-2], min(a.shape[-2:])
+    height, size = a.shape[-2], smaller(*a.shape[-2:])
     if (c.shape[-2] != size) if left else (c.shape[-1] != height):
         raise ValueError(
             f"qr_multiply: Q is {height} x {size}, which does not fit {c.aval} in mode {mode!r}."
@@ -218,13 +219,13 @@ def eigh_tridiagonal(
             "eigh_tridiagonal: with select='v' the result's shape would depend on the data. Use select='i'."
         )
     d, e = as_floats("eigh_tridiagonal", d, e)
-    if not d.ndim or e.shape != (*d.shape[:-1], max(d.shape[-1] - 1, 0)):
+    if not d.ndim or e.shape != (*d.shape[:-1], larger(d.shape[-1] - 1, 0)):
         raise ValueError(
             f"eigh_tridiagonal: e must be one element shorter than d, got {e.aval} and {d.aval}."
         )
     size, is_complex = d.shape[-1], d.dtype in dtypes.COMPLEX
     kept = (0, size) if select == "a" else _range("eigh_tridiagonal", "select_range", select_range, size)
-    beside = padded(abs(e) if is_complex else e, -1, 0, min(size, 1))
+    beside = padded(abs(e) if is_complex else e, -1, 0, smaller(size, 1))
     values, *vectors = tridiagonal_eigh_p.bind(real_part(d), beside, compute_vectors=not eigvals_only)
     if eigvals_only:
         return columns(values, *kept)

@@ -9,6 +9,7 @@ import numpy as np
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most
 from pullback.core.tracing import Tracer
 from pullback.core.values import Array, ArrayLike
 from pullback.lax import linalg
@@ -152,7 +153,7 @@ def polar(
         epsilon = float(np.finfo(x.dtype).eps if eps is None else eps)
         if not 1e-60 < epsilon < 0.1:
             raise ValueError(f"polar: eps={eps} is no precision. Pass a small positive number, such as 1e-7.")
-        is_wide = x.shape[-1] > x.shape[-2]
+        is_wide = not at_most(x.shape[-1], x.shape[-2]) and x.shape[-2] <= x.shape[-1]
         unitary = _orthonormalized(adjoint(x) if is_wide else x, epsilon, max_iterations)
         unitary = adjoint(unitary) if is_wide else unitary
     return unitary, symmetrized(adjoint(unitary) @ x if side == "right" else x @ adjoint(unitary))

@@ -8,6 +8,7 @@ import numpy as np
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most
 from pullback.core.values import Array, ArrayLike
 from pullback.lax import linalg
 from pullback.lax.linalg.matrices import (
@@ -50,7 +51,7 @@ def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Arra
     form, basis = map(_as_complex, as_floats("rsf2csf", as_square("rsf2csf", T), as_square("rsf2csf", Z)))
     if form.shape != basis.shape:
         raise ValueError(f"rsf2csf: T and Z must have the same shape, got {form.shape} and {basis.shape}.")
-    if form.shape[-1] < 2:
+    if at_most(form.shape[-1], 1):
         return form, basis
     d, above, below = (jnp.diagonal(form, offset, -2, -1) for offset in (0, 1, -1))
     is_block = abs(below) > float(np.finfo(form.dtype).eps) * (abs(d[..., :-1]) + abs(d[..., 1:]))
@@ -114,7 +115,7 @@ def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any
 
     def column(j: Array, image: Array) -> Array:
         # The image commutes with the form: (T - t_jj) f = F t - f_jj t, over the rows above the diagonal.
-        above = select(jnp.arange(len(values)) < j, form[:, j], 0)
+        above = select(jnp.arange(values.size) < j, form[:, j], 0)
         return image[:, j] + _solve_leading(j, form, values - values[j], image @ above - images[j] * above)
 
     result = basis @ _by_columns(jnp.diag(images), column) @ adjoint(basis)

@@ -1,12 +1,15 @@
 """Matrices with a pattern. Those that are built from vectors take stacks of them."""
 
 import importlib
+import operator
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
+from pullback.core.dimensions import larger, smaller
 from pullback.core.values import Array, ArrayLike
 from pullback.lax.linalg.matrices import as_column, as_row, heights, padded
 from pullback.numpy.arguments import static_integer
@@ -27,7 +30,7 @@ def block_diag(*arrs: ArrayLike) -> Array:
         raise ValueError(
             f"block_diag: blocks must have at most 2 dimensions, got {[x.shape for x in blocks]}."
         )
-    *starts, width = np.cumsum([0, *[x.shape[1] for x in blocks]]).tolist()
+    *starts, width = accumulate([0, *[x.shape[1] for x in blocks]])
     return jnp.concatenate(
         [padded(x, 1, start, width - start - x.shape[1]) for x, start in zip(blocks, starts, strict=True)]
     )
@@ -75,7 +78,7 @@ def convolution_matrix(a: ArrayLike, n: int, mode: str = "full") -> Array:
         raise ValueError(
             f"convolution_matrix needs a positive n and a nonempty vector, got {n} and {kernel.aval}."
         )
-    short, long = sorted((kernel.shape[-1], width))
+    short, long = smaller(kernel.shape[-1], width), larger(kernel.shape[-1], width)
     start, height = {
         "full": (0, long + short - 1),
         "same": ((short - 1) // 2, long),
@@ -123,7 +126,7 @@ def fiedler(a: ArrayLike) -> Array:
 def fiedler_companion(a: ArrayLike) -> Array:
     """Return a matrix with five diagonals whose eigenvalues are the roots of a polynomial."""
     [coefficients] = _vectors("fiedler_companion", as_inexact("fiedler_companion", a))
-    size = coefficients.shape[-1] - 1
+    size = operator.index(coefficients.shape[-1]) - 1
     if size < 0:
         raise ValueError(f"fiedler_companion needs at least one coefficient, got {coefficients.aval}.")
     # Each entry names its value: 0, 1, or 2 and up for the monic polynomial's negated coefficients.
@@ -147,7 +150,10 @@ def _constant(name: str, n: int, **options: Any) -> Array:
     """Return a matrix of floats that depends on no array, which SciPy can therefore build."""
     with np.errstate(over="ignore"):
         return jnp.asarray(
-            getattr(importlib.import_module("scipy.linalg"), name)(_order(name, n), **options), float
+            getattr(importlib.import_module("scipy.linalg"), name)(
+                operator.index(_order(name, n)), **options
+            ),
+            float,
         )
 
 
@@ -181,7 +187,7 @@ def invpascal(n: int, kind: str | None = None) -> Array:
 
 def hadamard(n: int, dtype: Any = int) -> Array:
     """Return Sylvester's matrix of ±1 with orthogonal rows. `n` must be a power of 2."""
-    if _order("hadamard", n).bit_count() != 1:
+    if operator.index(_order("hadamard", n)).bit_count() != 1:
         raise ValueError(f"hadamard: n must be a positive power of 2; got {n}.")
     counts = jnp.arange(n)
     is_even = jnp.bitwise_count(counts[:, None] & counts[None, :]) % 2 == 0
@@ -193,6 +199,6 @@ def dft(n: int, scale: str | None = None, *, dtype: Any = None) -> Array:
     require_choice("dft", "scale", scale, (None, "sqrtn", "n"))
     if dtype is not None and not jnp.issubdtype(dtype, np.complexfloating):
         raise ValueError(f"dft: dtype must be a complex type, got {dtype}.")
-    counts = np.arange(size := _order("dft", n))
+    counts = np.arange(size := operator.index(_order("dft", n)))
     roots = np.exp(-2j * np.pi * counts / size) / {None: 1, "sqrtn": np.sqrt(size), "n": size}[scale]
     return jnp.asarray(roots[np.outer(counts, counts) % max(size, 1)], dtype)

@@ -53,7 +53,7 @@ def _full_matrix(x: Array) -> _Curvature:
         cross = jnp.outer(scaled, (step + (change @ image) * scaled) / 2 - image)
         return inverse + (cross + cross.T)  # type: ignore[no-any-return]
 
-    return _Curvature(jnp.eye(len(x), dtype=x.dtype), jnp.matmul, updated)
+    return _Curvature(jnp.eye(x.size, dtype=x.dtype), jnp.matmul, updated)
 
 
 def _last_steps(x: Array, count: int) -> _Curvature:
@@ -79,12 +79,12 @@ def _last_steps(x: Array, count: int) -> _Curvature:
         history = [jnp.concatenate([old[1:], new[None]]) for old, new in zip(memory[0], entry)]
         return history, (change @ step) / (change @ change)
 
-    vectors = jnp.zeros((count, len(x)), x.dtype)
+    vectors = jnp.zeros((count, x.size), x.dtype)
     return _Curvature(([vectors, vectors, jnp.zeros(count, x.dtype)], jnp.ones((), x.dtype)), times, updated)
 
 
 def _descend(objective: Any, x: Array, curvature: _Curvature, options: dict[str, Any]) -> OptimizeResults:
-    most_steps = 200 * len(x) if options["maxiter"] is None else options["maxiter"]
+    most_steps = 200 * x.size if options["maxiter"] is None else options["maxiter"]
     most_evaluations = min(
         [options[name] for name in ("maxfun", "maxgrad") if options.get(name)], default=inf
     )

@@ -5,11 +5,12 @@ from typing import Any
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
+from pullback.core.dimensions import at_most, is_symbolic, smaller
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy.arguments import Axes, as_axes
 from pullback.numpy.promotion import promote_dtypes
 from pullback.numpy.signals import check_mode, convolved
-from pullback.primitives.slicing import static_slice
+from pullback.primitives.slicing import span_of
 
 _PADDINGS = {"fill": "constant", "wrap": "wrap", "symm": "symmetric"}
 
@@ -32,16 +33,23 @@ def _box(name: str, first: Sequence[int], second: Sequence[int], mode: str) -> t
         return [0] * len(pairs), [size + other - 1 for size, other in pairs]
     if mode == "same":
         return [(other - 1) // 2 for other in second], list(first)
-    if any(size < other for size, other in pairs) and any(size > other for size, other in pairs):
+    is_nested = len(pairs) == 1 or all(map(at_most, first, second)) or all(map(at_most, second, first))
+    if (
+        not is_nested
+        and any(size < other for size, other in pairs)
+        and any(size > other for size, other in pairs)
+    ):
         raise ValueError(
             f"{name}: in the mode 'valid', one input must be at least as large as the other on every axis; "
             f"got the shapes {tuple(first)} and {tuple(second)}."
         )
-    return [min(pair) - 1 for pair in pairs], [abs(size - other) + 1 for size, other in pairs]
+    return [smaller(*pair) - 1 for pair in pairs], [abs(size - other) + 1 for size, other in pairs]
 
 
 def _smooth_length(least: int) -> int:
     """Return the first length from `least` on with no prime factor above 5, which transforms quickly."""
+    if is_symbolic(least):
+        return least
     powers = range(least.bit_length())
     odd_parts = [3**threes * 5**fives for threes in powers for fives in powers]
     return min(odd << (-(-least // odd) - 1).bit_length() for odd in odd_parts)  # type: ignore[no-any-return]
@@ -57,10 +65,9 @@ def _by_spectra(name: str, x: Array, y: Array, mode: str, axes: Sequence[int]) -
     is_complex = x.dtype in dtypes.COMPLEX
     forward, inverse = (jnp.fft.fftn, jnp.fft.ifftn) if is_complex else (jnp.fft.rfftn, jnp.fft.irfftn)
     whole = inverse(forward(x, lengths, axes) * forward(y, lengths, axes), lengths, axes)
-    lows, highs = [0] * x.ndim, list(whole.shape)
     for axis, start, size in zip(axes, starts, sizes):
-        lows[axis], highs[axis] = start, start + size
-    return static_slice(whole, lows, highs).astype(x.dtype)  # type: ignore[no-any-return]
+        whole = span_of(whole, start, size, axis)
+    return whole.astype(x.dtype)  # type: ignore[no-any-return]
 
 
 def _convolution(name: str, x: Array, y: Array, mode: str, method: str, precision: Any) -> Array:
@@ -105,7 +112,7 @@ def _planar(name: str, in1: Any, in2: Any, mode: str, boundary: str, fillvalue: 
         y = jnp.flip(y).conj()
         # SciPy centres a kernel of even size one step later here than in `correlate`.
         starts = [size // 2 for size in y.shape] if mode == "same" else starts
-        if mode == "valid" and x.size < y.size:
+        if mode == "valid" and x.dtype in dtypes.COMPLEX and x.size < y.size:
             # SciPy swaps such operands first, and so conjugates the other one.
             x, y = x.conj(), y.conj()
     if mode != "valid":

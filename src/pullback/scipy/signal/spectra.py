@@ -1,6 +1,7 @@
 """Spectra of overlapping, tapered segments of a signal."""
 
 import importlib
+import operator
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
+from pullback.core.dimensions import larger
 from pullback.core.dtypes import DType
 from pullback.core.values import Array, ArrayLike, constant
 from pullback.numpy.arguments import as_axis, static_integer
@@ -56,7 +58,7 @@ class _Segments(NamedTuple):
 
 
 def _taper(name: str, window: Window, nperseg: int | None, length: float, dtype: DType) -> Array:
-    nperseg = None if nperseg is None else static_integer(name, "nperseg", nperseg)
+    nperseg = None if nperseg is None else operator.index(static_integer(name, "nperseg", nperseg))
     if nperseg is not None and nperseg < 1:
         raise ValueError(f"{name}: nperseg must be a positive integer, got {nperseg}.")
     if isinstance(window, str | tuple):
@@ -200,7 +202,7 @@ def _averaged(
             f"got {scaling!r} and {average!r}."
         )
     xs = [jnp.moveaxis(x, axis, -1) for x in promote_dtypes(name, *signals, widen=dtypes.inexact_dtype)]
-    outer, length = jnp.broadcast_shapes(*[x.shape[:-1] for x in xs]), max(x.shape[-1] for x in xs)
+    outer, length = jnp.broadcast_shapes(*[x.shape[:-1] for x in xs]), larger(*[x.shape[-1] for x in xs])
     if not all(x.size for x in xs):
         shape = (*outer, min(x.shape[-1] for x in xs))
         nothing = jnp.moveaxis(jnp.zeros(shape, dtypes.real_dtype(xs[0].dtype)), -1, axis)

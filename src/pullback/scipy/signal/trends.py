@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from pullback.core.values import Array, ArrayLike, constant
+import pullback.numpy as jnp
+from pullback.core.dimensions import is_symbolic
+from pullback.core.values import Array, ArrayLike
 from pullback.numpy.arguments import as_axis, static_integers
+from pullback.numpy.conversion import cast
 from pullback.numpy.promotion import as_inexact
 from pullback.primitives.slicing import concatenate, slice_in_dim
 from pullback.primitives.structure import broadcast_in_dim
@@ -14,8 +18,10 @@ from pullback.primitives.structure import broadcast_in_dim
 
 def _without_line(x: Array, axis: int) -> Array:
     # A ramp about the middle is orthogonal to a constant, so the two are projected out one after the other.
-    ramp = np.arange(x.shape[axis]) - (x.shape[axis] - 1) / 2
-    unit = broadcast_in_dim(constant(ramp / (np.linalg.norm(ramp) or 1), x.dtype), x.shape, [axis])
+    library: Any = jnp if is_symbolic(x.shape[axis]) else np
+    ramp = library.arange(x.shape[axis]) - (x.shape[axis] - 1) / 2
+    ramp = ramp / library.maximum(library.linalg.norm(ramp), 0.5)  # Only that of a single point is shorter.
+    unit = broadcast_in_dim(cast("detrend", ramp, x.dtype), x.shape, [axis])
     centred = x - x.mean(axis, keepdims=True)
     return centred - unit * (unit * centred).sum(axis, keepdims=True)  # type: ignore[no-any-return]
 

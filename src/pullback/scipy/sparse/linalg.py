@@ -6,12 +6,14 @@ Derivatives come from a further solve, not from the iterations, and are as accur
 
 from collections.abc import Callable
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
+from pullback.core.dimensions import smaller
 from pullback.core.pytree import tree_leaves, tree_map, tree_structure
 from pullback.core.values import Array
 from pullback.lax.linalg import triangular_solve
@@ -169,7 +171,7 @@ def _restarted(
     stops_early: bool,
 ) -> Any:
     leaves, tree = tree_leaves(x), tree_structure(x)
-    dtype, ends = jnp.result_type(*leaves), np.cumsum([leaf.size for leaf in leaves])
+    dtype, ends = jnp.result_type(*leaves), list(accumulate(leaf.size for leaf in leaves))
 
     def flat(vector: Any) -> Array:
         return jnp.concatenate([leaf.ravel().astype(dtype) for leaf in tree_leaves(vector)])
@@ -185,7 +187,7 @@ def _restarted(
     def cycle(state: tuple[Any, ...]) -> tuple[Any, ...]:
         steps, error, x, residual = state
         reduction = jnp.sqrt(allowed / error) if stops_early else 0
-        size = min(restart, x.size)
+        size = smaller(restart, x.size)
         correction = _least_residual(
             lambda v: flat(precondition(operator(unravel(v)))), residual, size, reduction
         )

@@ -135,7 +135,7 @@ class Rotation(NamedTuple):
         weights = jnp.ones_like(q[:, 0]) if weights is None else jnp.asarray(weights, q.dtype)
         if weights.shape != q.shape[:1]:
             raise ValueError(
-                f"Rotation.mean: the weights have the shape {weights.shape}. Pass {len(q)} of them."
+                f"Rotation.mean: the weights have the shape {weights.shape}. Pass {q.shape[0]} of them."
             )
         return Rotation(jnp.linalg.eigh((q * weights[:, None]).T @ q)[1][:, -1])
 
@@ -154,7 +154,7 @@ class Slerp(NamedTuple):
         if not isinstance(rotations, Rotation):
             raise TypeError(f"Slerp.init: rotations is a {type(rotations).__name__}. Pass a Rotation.")
         times = jnp.asarray(times, rotations.quat.dtype)
-        if times.ndim != 1 or len(times) < 2 or rotations.quat.shape != (len(times), 4):
+        if times.ndim != 1 or times.size < 2 or rotations.quat.shape != (times.size, 4):
             raise ValueError(
                 f"Slerp.init: times and rotations have shapes {times.shape} and {rotations.quat.shape[:-1]}. "
                 "Pass at least two rotations, and a time for each."
@@ -165,7 +165,7 @@ class Slerp(NamedTuple):
     def __call__(self, times: ArrayLike) -> Rotation:
         """Return the rotations at `times`. Outside the known times, the nearest interval goes on."""
         times = jnp.asarray(times, self.times.dtype)
-        interval = jnp.clip(jnp.searchsorted(self.times, times) - 1, 0, len(self.timedelta) - 1)
+        interval = jnp.clip(jnp.searchsorted(self.times, times) - 1, 0, self.timedelta.size - 1)
         share = (times - self.times[interval]) / self.timedelta[interval]
         turn = Rotation.from_rotvec(self.rotvecs[interval] * share[..., None])
         return Rotation(self.rotations.quat[interval]) * turn

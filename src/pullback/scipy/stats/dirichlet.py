@@ -14,13 +14,13 @@ from pullback.scipy.special import xlogy
 def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
     """Return the log density. Components lie along the first axis, and the last may be left out."""
     x, alpha = promote_dtypes("dirichlet.logpdf", x, alpha, widen=dtypes.inexact_dtype)
-    if alpha.ndim != 1 or not x.ndim or len(alpha) - len(x) not in (0, 1):
+    if alpha.ndim != 1 or not x.ndim or alpha.size - x.shape[0] not in (0, 1):
         raise ValueError(
             f"dirichlet: x has shape {x.shape} and alpha {alpha.shape}. Pass a vector as alpha, "
             "and as many components along the first axis of x, or one fewer."
         )
     tolerance = max(1e-6, 4 * float(jnp.finfo(x.dtype).eps))
-    if len(x) < len(alpha):
+    if x.shape[0] < alpha.size:
         rest = 1 - jnp.sum(x, 0, keepdims=True)
         x = jnp.concatenate([x, where((rest < 0) & (rest > -tolerance), 0, rest)])
     outside = jnp.any(x < 0, 0) | (abs(jnp.sum(x, 0) - 1) > tolerance)

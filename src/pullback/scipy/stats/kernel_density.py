@@ -103,7 +103,7 @@ class gaussian_kde:
         points = jnp.atleast_2d(*promote_real("gaussian_kde", points))
         if points.shape == (1, self.d):
             points = points.T
-        if points.ndim != 2 or len(points) != self.d:
+        if points.ndim != 2 or points.shape[0] != self.d:
             raise ValueError(
                 f"gaussian_kde: the points have the shape {points.shape}, but the dimension is {self.d}. "
                 "Pass the points as columns."

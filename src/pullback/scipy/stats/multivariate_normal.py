@@ -12,7 +12,7 @@ from pullback.numpy.promotion import broadcast_shapes, promote_dtypes
 def _whitened(factor: Array, offset: Array) -> Array:
     if factor.ndim == 2:
         # One solve serves all the points.
-        rows = offset.reshape(-1, len(factor))
+        rows = offset.reshape(-1, factor.shape[0])
         return lax.linalg.triangular_solve(factor, rows, lower=True, transpose_a=True).reshape(offset.shape)  # type: ignore[no-any-return]
     shape = broadcast_shapes(factor.shape[:-1], offset.shape)
     factor, offset = jnp.broadcast_to(factor, (*shape, shape[-1])), jnp.broadcast_to(offset, shape)
