@@ -25,6 +25,7 @@ import pullback
 import pullback.numpy as jnp
 from pullback import lax
 from pullback.backends.cpu.native import processor
+from pullback.primitives.structure import full
 
 WIDE = ["float32"] * 8 + ["float64", "float64", "complex64", "complex128", "int32"]
 NARROW = [
@@ -80,6 +81,9 @@ class Program(NamedTuple):
     inputs: tuple
     steps: tuple
     results: tuple
+    # "symbolic" maps the program over one or two axes of symbolic size, "sliced" keeps a corner of each result,
+    # and "checked" compiles it with checks.
+    twist: str = ""
 
 
 class Bounded(NamedTuple):
@@ -133,9 +137,9 @@ def generate(seed):
     used = {step.references[0][0] for step in steps}
     wanted = [step for step in steps if step.name not in used or step.body or rng.random() < 0.1]
     results = tuple((step.name, at) for step in wanted for at in range(rng.randint(1, 4) if step.body else 1))
-    return Program(
-        mode, rng.choice(["", "", "", "x86-64-v3", "x86-64-v3", "x86-64-v2"]), inputs, steps, results
-    )
+    cpu = rng.choice(["", "", "", "x86-64-v3", "x86-64-v3", "x86-64-v2"])
+    twists = ["", "", "sliced", "checked"] + ["symbolic"] * 2 * (scale != "large" and mode != "vmap")
+    return Program(mode, cpu, inputs, steps, results, os.environ.get("TWIST") or rng.choice(twists))
 
 
 def tamed(x):
@@ -236,9 +240,36 @@ def as_function(program):
     def function(*inputs):
         values = {name: [Bounded(x, INPUT_BOUND)] for name, x in enumerate(inputs)}
         values = run_steps(program.steps, values, program.mode)
-        return [look_up(values, reference).array for reference in program.results]
+        results = [look_up(values, reference).array for reference in program.results]
+        return list(map(corner, results)) if program.twist == "sliced" else results
 
     return function
+
+
+def corner(x):
+    rng = Random(x.size)
+    starts = [rng.randrange(size or 1) for size in x.shape]
+    return x[
+        tuple(
+            rng.choice([slice(None), slice(at, at + rng.randint(1, 4)), slice(at, at + 5, 2)])
+            for at in starts
+        )
+    ]
+
+
+def with_symbolic_axes(function, inputs, specifications, rng):
+    """Return the function mapped over new axes, and its inputs. The axes are added to `specifications`."""
+    choices = Random(sum(x.size for x in inputs))
+    for symbol in choices.choice(["n", "n", "nm"]):
+        largest = max(x.size for x in inputs)
+        size = choices.choice([1, 2, 3, 9, 17, 70, 600][: 7 if largest < 50 else 6 if largest < 500 else 3])
+        axes = [choices.choice([0, x.ndim] + [None] * bool(at)) for at, x in enumerate(inputs)]
+        for at, (x, axis) in enumerate(zip(inputs, axes)):
+            if axis is not None:
+                specifications[at].insert(axis, symbol)
+                inputs[at] = jnp.moveaxis(random_array(rng, (size, *x.shape), x.dtype), 0, axis)
+        function = pullback.vmap(function, axes, choices.choice([0, -1]))
+    return function, inputs
 
 
 def random_array(rng, shape, dtype):
@@ -246,10 +277,12 @@ def random_array(rng, shape, dtype):
     return jnp.asarray(np.asarray(real + 1j * imaginary if "complex" in str(dtype) else real).astype(dtype))
 
 
-def transformed(program):
+def transformed(program, specifications):
     """Return the function to compile, the one to run step by step, and their arguments."""
     function, rng = as_function(program), np.random.default_rng(0)
     inputs = [random_array(rng, shape, jnp.dtype(dtype)) for shape, dtype in program.inputs]
+    if program.twist == "symbolic" and program.mode != "vmap":
+        function, inputs = with_symbolic_axes(function, inputs, specifications, rng)
     if program.mode == "jit":
         return function, function, inputs
     if program.mode == "vmap":
@@ -270,8 +303,11 @@ def transformed(program):
 
     def directions(arrays):
         rng = np.random.default_rng(1)
-        zeros = lambda x: np.zeros(x.shape, pullback.float0)
-        return [random_array(rng, x.shape, x.dtype) if is_kind(x, jnp.inexact) else zeros(x) for x in arrays]
+        zeros = lambda x: full(x.aval.to_tangent_aval(), 0)
+        some = lambda x: (
+            jnp.ones_like(x) if program.twist == "symbolic" else random_array(rng, x.shape, x.dtype)
+        )
+        return [some(x) if is_kind(x, jnp.inexact) else zeros(x) for x in arrays]
 
     def differentiated(*inputs):
         if program.mode == "jvp":
@@ -284,13 +320,32 @@ def transformed(program):
     return differentiated, differentiated, inputs
 
 
+def checked(function):
+    def call(*inputs):
+        try:
+            with pullback.checking("nan"):
+                return function(*inputs)
+        except FloatingPointError:  # A derivative may be NaN.
+            return function(*inputs)
+
+    return call
+
+
 def check(program):
     """Raise unless the compiled program gives NumPy's results, twice over, and leaves its inputs alone."""
     with pullback.enable_x64(), pullback.enable_checks():
-        function, reference, inputs = transformed(program)
+        specifications = [["_"] * len(shape) for shape, _ in program.inputs]
+        function, reference, inputs = transformed(program, specifications)
         with pullback.disable_jit():
             expected = list(map(np.array, reference(*inputs)))
-        before, compiled = list(map(np.array, inputs)), pullback.jit(function)
+        shapes = (
+            list(map(",".join, specifications))
+            if program.twist == "symbolic" and program.mode != "vmap"
+            else None
+        )
+        before, compiled = list(map(np.array, inputs)), pullback.jit(function, shapes=shapes)
+        if program.twist == "checked":
+            compiled = checked(compiled)
         for _ in range(2):
             for at, (found, wanted) in enumerate(zip(compiled(*inputs), expected, strict=True)):
                 assert (found.shape, found.dtype) == (wanted.shape, wanted.dtype), (

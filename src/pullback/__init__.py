@@ -1,7 +1,7 @@
 """JAX's programming model on a native compiler written in Python."""
 
 import importlib as _importlib
-from types import ModuleType as _ModuleType
+from typing import Any as _Any
 
 import pullback.runtime.eager
 from pullback import errors, lax, numpy, tree, tree_util
@@ -61,6 +61,7 @@ from pullback.transforms.scopes import (
     ensure_compile_time_eval,
     named_call,
     named_scope,
+    progress,
 )
 
 __version__ = "0.1.0"
@@ -97,9 +98,12 @@ _LOADED_ON_USE = """
     ad_checkpoint custom_batching custom_derivatives debug dlpack experimental export extend flatten_util
     image interpreters nn ops random scipy sharding stages test_util
 """.split()
+_FUNCTIONS_LOADED_ON_USE = {"explain": "inspect.kernels", "latex": "inspect.latex"}
 
 
-def __getattr__(name: str) -> _ModuleType:
+def __getattr__(name: str) -> _Any:
+    if name in _FUNCTIONS_LOADED_ON_USE:
+        return getattr(_importlib.import_module(f"{__name__}.{_FUNCTIONS_LOADED_ON_USE[name]}"), name)
     if name not in _LOADED_ON_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return _importlib.import_module(f"{__name__}.{name}")

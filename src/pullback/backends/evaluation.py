@@ -137,6 +137,10 @@ class Evaluator(ScopedWriter):
             )
         if op == "sum":
             return self._sum(expr)
+        if op == "clock":
+            return Value(
+                depth=self.here(), text=self.let("call i64 @llvm.readcyclecounter()"), dtype=INT64, lanes=1
+            )
         if op == "rarely":
             return self._rarely(*args)
         if op in scalar.REAL_DEFINITIONS:

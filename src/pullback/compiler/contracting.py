@@ -81,7 +81,7 @@ def contract(nest: Loop, confined: dict[Tensor, Confinement]) -> tuple[Loop, dic
 
     def stand_in(tensor: Tensor) -> Tensor:
         if tensor not in private:
-            private[tensor] = Tensor(tensor.block, (confined[tensor.storage].size,), tensor.dtype)
+            private[tensor] = tensor.stand_in((confined[tensor.storage].size,))
             if tensor.storage is not tensor:
                 private[tensor].share(stand_in(tensor.storage))
         return private[tensor]

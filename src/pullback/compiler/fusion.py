@@ -70,7 +70,8 @@ class Fusion(NamedTuple):
 
     kernels: dict[Node, list[Kernel]]
     inlined: dict[Expr, Expr]
-    needed: set[Tensor]
+    # Why a formula is stored, where reading it was a choice.
+    obstacles: dict[Tensor, str]
 
 
 class _Cost(NamedTuple):
@@ -90,7 +91,7 @@ def fuse(graph: Graph) -> Fusion:
     tests = [node for node in nodes if isinstance(node, Update) and node.write.combine == ABORT]
     fuser = _Fuser(nodes, [*graph.body.results, *tests])
     fuser.visit_block(graph.body.block)
-    return Fusion(fuser.kernels, fuser.inlined, fuser.stored)
+    return Fusion(fuser.kernels, fuser.inlined, fuser.obstacles)
 
 
 def all_nodes(block: Block) -> Iterator[Node]:
@@ -146,6 +147,7 @@ class _Fuser:
         self.stored = set(results)
         self.kernels: dict[Node, list[Kernel]] = {}
         self.inlined: dict[Expr, Expr] = {}
+        self.obstacles: dict[Tensor, str] = {}
         self.costs: dict[Tensor, _Cost] = {}
         readers = Counter(results)
         for node in reversed(nodes):
@@ -238,7 +240,9 @@ class _Fuser:
     def _answers(self, tensor: Tensor, requests: dict[Expr, set[Kernel]]) -> bool:
         """Replace all reads of `tensor` by expressions, if that is possible and pays."""
         answers: list[Expr | None] = [None]
-        if isinstance(tensor, Formula) and self._should_inline(tensor, requests):
+        if isinstance(tensor, Formula) and (obstacle := self._obstacle(tensor, requests)):
+            self.obstacles[tensor] = obstacle
+        elif isinstance(tensor, Formula):
             answers = [
                 tensor.body if read.args == tensor.axes else tensor.instance(read.args) for read in requests
             ]
@@ -258,25 +262,34 @@ class _Fuser:
                 kernel.weight += weight
         return True
 
-    def _should_inline(self, formula: Formula, requests: dict[Expr, set[Kernel]]) -> bool:
+    def _obstacle(self, formula: Formula, requests: dict[Expr, set[Kernel]]) -> str | None:
+        """Return why a formula should not be computed where it is read, or None if it should."""
         kernels = set[Kernel]().union(*requests.values())
         heaviest = _HEAVIEST_KERNEL * (4 if is_view(formula) else 1)
-        if any(kernel.weight > heaviest for kernel in kernels) or _outlives_its_source(formula, kernels):
-            return False
+        if any(kernel.weight > heaviest for kernel in kernels):
+            return "the two together would be too long to compile quickly"
+        if _outlives_its_source(formula, kernels):
+            return "it reads an array that is updated in place in between"
         is_light = formula not in self.stored and self.costs[formula].weight <= _MOST_REPEATED_WORK
         if is_view(formula) and (formula.body.op == "read" or is_light):
-            return True
-        if formula in self.stored or any(kernel.block is not formula.block for kernel in kernels):
-            return False
+            return None
+        if formula in self.stored:
+            return "its result is needed in memory anyway, as a result or as the operand of a product, a call or a loop"
+        if any(kernel.block is not formula.block for kernel in kernels):
+            return "it is read inside a loop or a branch, which it stays out of"
         evaluations = sum([kernel.evaluations(read) for read, users in requests.items() for kernel in users])
-        size = typical(formula.size) or 1
+        size, cost = typical(formula.size) or 1, self.costs[formula]
         if evaluations <= size * _SLACK:
-            repeated = (len(requests) - 1) * self.costs[formula].weight
-            return repeated <= _MOST_REPEATED_CODE or size <= _LARGEST_UNROLLED
-        cost, repeats = self.costs[formula], evaluations / size
-        return (
-            cost.is_cheap and repeats <= _MOST_REPEATS and (repeats - 1) * cost.weight <= _MOST_REPEATED_WORK
-        )
+            is_short = (len(requests) - 1) * cost.weight <= _MOST_REPEATED_CODE or size <= _LARGEST_UNROLLED
+            return (
+                None
+                if is_short
+                else f"it is read in {len(requests)} places, which would each repeat its code"
+            )
+        repeats = evaluations / size
+        if cost.is_cheap and repeats <= _MOST_REPEATS and (repeats - 1) * cost.weight <= _MOST_REPEATED_WORK:
+            return None
+        return f"each element is read {repeats:.3g} times, and costs more to compute again than to store"
 
 
 def _outlives_its_source(formula: Formula, kernels: set[Kernel]) -> bool:

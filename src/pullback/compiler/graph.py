@@ -44,6 +44,9 @@ class Node:
 class Tensor(Node):
     """An array that never changes. A plain `Tensor` is filled by the caller or by another node."""
 
+    # For one that a pass made: the tensor of the graph whose elements it holds.
+    stands_for: Tensor | None = None
+
     def __init__(self, block: Block, shape: Shape, dtype: DType) -> None:
         super().__init__(block)
         self.shape, self.dtype, self.size = shape, dtype, prod(shape)
@@ -72,7 +75,13 @@ class Tensor(Node):
 
     def like(self, block: Block | None = None) -> Tensor:
         """Return a new plain tensor of this shape and dtype."""
-        return Tensor(block or self.block, self.shape, self.dtype)
+        return self.stand_in(self.shape, block)
+
+    def stand_in(self, shape: Shape, block: Block | None = None) -> Tensor:
+        """Return a new plain tensor for some or all of this one's elements."""
+        tensor = Tensor(block or self.block, shape, self.dtype)
+        tensor.stands_for = self.stands_for or self
+        return tensor
 
     @property
     def nbytes(self) -> int:

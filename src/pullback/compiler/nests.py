@@ -100,7 +100,7 @@ class _Nests:
         write, store = tensor.write, self.store(tensor, tensor.write)
         assert write.combine
         lines = tuple(axis for axis in write.axes if axis in write.distinct)
-        totals = Tensor(tensor.block, tuple(map(index.extent, lines)), tensor.dtype)
+        totals = tensor.stand_in(tuple(map(index.extent, lines)))
         offset = index.flatten(lines, totals.shape)
         start = scalar.neutral_element(write.combine, tensor.dtype)
         body: list[Statement] = [
@@ -137,7 +137,7 @@ class _Nests:
             elif loads and len(kernels) == 2 and (box := _large_box(write, update)):
                 return self.beside(update, first.source, write, store, box)
             elif loads:
-                values = Tensor(update.block, tuple(map(index.extent, write.axes)), update.dtype)
+                values = update.stand_in(tuple(map(index.extent, write.axes)))
                 offset = self.offset(values, write.axes)
                 saving = Store(values, offset, store.value, scalar.all_of())
                 before.append(_nest(plain_write(write.axes, write.axes, store.value), saving))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from pullback.compiler.fusion import fuse
+from pullback.compiler.fusion import Fusion, fuse
 from pullback.compiler.graph import Graph
 from pullback.compiler.merging import merge_loops
 from pullback.compiler.nests import build_program
@@ -22,8 +22,8 @@ def reached(stage: str, program: Program) -> Program:
     return program
 
 
-def optimise(graph: Graph) -> Program:
+def optimise(graph: Graph, fusion: Fusion | None = None) -> Program:
     """Return the loops that compute a graph with few passes over memory and few copies."""
-    program = reached("fused", build_program(graph, fuse(graph)))
+    program = reached("fused", build_program(graph, fusion or fuse(graph)))
     body = compute_results_in_place(merge_loops(collapse_deep_nests(reuse_dead_sources(program.body))))
     return reached("merged", replace(program, body=reshape_loops(body)))

@@ -89,6 +89,14 @@ def _refresh_trace_keys() -> None:
         _derive(settings)
 
 
+def changed_settings(old_key: object, new_key: object) -> list[tuple[str, Any, Any]]:
+    """Return each setting in which two values of `trace_key` differ, with both its values."""
+    values = {key: each for each, key in _trace_keys.items()}
+    return [
+        row for row in zip(_AFFECT_TRACING, values[old_key], values[new_key], strict=True) if row[1] != row[2]
+    ]
+
+
 def _checked(name: str, value: Any) -> Any:
     if name in _CHOICES and value not in _CHOICES[name]:
         raise ValueError(f"config: jax_{name} cannot be {value!r}. Choose one of {_CHOICES[name]}.")

@@ -48,11 +48,10 @@ class Translation(NamedTuple):
     interface: cpu.boundary.Interface
 
 
-def translation_of(jaxpr: Jaxpr, unknowns: Sequence[Symbol] = ()) -> Translation:
+def translation_of(jaxpr: Jaxpr, unknowns: Sequence[Symbol], lowering: Lowering) -> Translation:
     """Return the graph of a program, whose sizes may be polynomials in `unknowns`."""
     jaxpr = dce_jaxpr(jaxpr, True, instantiate=True)[0]
     show("jaxpr", jaxpr.pretty_print)
-    lowering = Lowering(cpu.native.processor().machine)
     arguments = list(map(lowering.new_input, jaxpr.in_avals))
     results = lowering.inline(jaxpr, arguments)
     positions = {pair: at for at, pair in enumerate(zip(arguments, jaxpr.in_avals, strict=True))}
@@ -75,8 +74,9 @@ class Code:
 
     def __init__(self, jaxpr: Jaxpr, unknowns: Sequence[Symbol] = ()) -> None:
         with expression.session():
-            graph, self._interface = translation_of(jaxpr, unknowns)
-            self._loaded = cpu.compilation.compile_graph(graph, cpu.native.processor())
+            target = cpu.native.processor()
+            graph, self._interface = translation_of(jaxpr, unknowns, Lowering(target.machine))
+            self._loaded = cpu.compilation.compile_graph(graph, target)
         self._hosted, self._avals = graph.hosted, jaxpr.in_avals
         if settings.log_compiles:  # Programs and optax's tests listen on JAX's logger, for these first words.
             name = jaxpr.debug_info.func_name if jaxpr.debug_info else "a program"
@@ -138,7 +138,7 @@ def _conformed(array: Array, aval: ShapedArray) -> Array:
 
 
 def _call_host(
-    hosted: Sequence[Hosted], number: int, addresses: int, sizes: Mapping[str, int] | None = None
+    hosted: Sequence[Hosted], addresses: int, number: int, sizes: Mapping[str, int] | None = None
 ) -> None:
     function, types, input_count, takes_sizes = hosted[number]
     arrays = [
@@ -153,6 +153,11 @@ def _call_host(
 @per_jaxpr
 def _code_of(jaxpr: Jaxpr, unknowns: tuple[Symbol, ...]) -> Code:
     return Code(jaxpr, unknowns)
+
+
+def is_compiled(jaxpr: Jaxpr) -> bool:
+    """Tell whether a program has machine code."""
+    return any(isinstance(each, Code | Executable) for each in list(jaxpr.derived.values()))
 
 
 def checked_executable(jaxpr: Jaxpr, sizes: Binding = ()) -> Executable:

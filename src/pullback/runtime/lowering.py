@@ -19,6 +19,7 @@ from pullback.core.substitution import substituted
 from pullback.core.tracing import Tracer, ambient, ambient_set
 from pullback.core.types import ShapedArray, array_type
 from pullback.core.values import Array, constant
+from pullback.runtime.narrowing import narrowed
 
 
 class Lowering(Builder):
@@ -46,6 +47,7 @@ class Lowering(Builder):
         return self._constant(constant(contents, dtypes.as_dtype(contents.dtype)))
 
     def inline(self, jaxpr: Jaxpr, operands: Sequence[Tensor]) -> list[Tensor]:
+        jaxpr = narrowed(jaxpr)
         uses = Counter([atom for eqn in jaxpr.eqns for atom in eqn.invars if type(atom) is Var])
         uses.update([atom for atom in jaxpr.outvars if type(atom) is Var])
         tensors: dict[Var, Tensor] = {}

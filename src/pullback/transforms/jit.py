@@ -22,7 +22,7 @@ from pullback.core.tree_codegen import specialised_flatten, specialised_unflatte
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, to_user
 from pullback.runtime.checking.instrumenting import has_users_lines
-from pullback.runtime.executable import Binding, Executable, executable_of
+from pullback.runtime.executable import Binding, Executable, executable_of, is_compiled
 from pullback.transforms.arguments import (
     Function,
     abstract_value,
@@ -45,6 +45,7 @@ from pullback.transforms.polymorphism import (
     is_staging,
     polymorphic_call_p,
 )
+from pullback.transforms.recompilation import log_reason
 from pullback.transforms.stages import ArgInfo, Lowered, Traced, shapes_of
 
 # What a specialised call returns for arguments of another signature.
@@ -272,6 +273,8 @@ class PjitFunction:
             is_librarys = settings.is_checked and not has_users_lines(jaxpr)  # The eager trace checks those.
             if not is_eager or is_librarys or any(isinstance(const, Tracer) for const in jaxpr.consts):
                 return out_tree.unflatten(map(to_user, self._bind(jaxpr, arrays, sizes)))
+            if settings.log_compiles and not is_compiled(jaxpr):
+                log_reason(tracing.fun, self._entries, key)
             entry = _Entry(jaxpr, out_tree, sizes)
             remember(self._entries, key, entry)
         results = entry.executable(*arrays)

@@ -1,8 +1,10 @@
-"""`with` blocks that change how the code inside them is traced. Each also serves as a decorator."""
+"""`with` blocks that change how the code inside them is traced or run. Each also serves as a decorator."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
+from pullback.backends import cpu
 from pullback.core.config import override, settings
 from pullback.core.tracing import ambient_set
 from pullback.primitives.checks import ERRORS
@@ -48,3 +50,11 @@ def checking(*kinds: str) -> AbstractContextManager[None]:
             f"checking: there is no check for {unknown[0]!r}. Choose among {', '.join(map(repr, ERRORS))}."
         )
     return override("checks", settings.checks.union(kinds or ("nan", "index")))
+
+
+def progress(*, delay: float = 0.2, **options: Any) -> AbstractContextManager[None]:
+    """Within the `with` block, show a bar for an outermost compiled loop once it has run for `delay` seconds.
+
+    Nothing is compiled again. `options` go to `tqdm`.
+    """
+    return cpu.progress.showing_progress(delay, options)  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from pullback.backends.cpu.frames import LONGEST_FUNCTION, Frame, Module
-from pullback.backends.cpu.services import ABORTED
+from pullback.backends.cpu.services import ABORTED, ENDED, UNKNOWN
 from pullback.backends.cpu.tile import tile_function, transposition_function
 from pullback.backends.cpu.units import Effort, Functions
 from pullback.backends.evaluation import Lanes, components, from_components
@@ -96,7 +96,11 @@ class _Function(Frame):
         for run in runs:
             writer = self if len(runs) == 1 else _Function(self.module, run, self)
             for statement in run:
+                if reports := statement in self.module.reporting:
+                    writer._announce(statement.steps if isinstance(statement, Loop) else UNKNOWN)
                 writer._statement(statement, self._is_outlined(statement))
+                if reports:
+                    writer._announce(ENDED)
             if writer is not self:
                 self._call(writer)
 
@@ -231,7 +235,7 @@ class _Function(Frame):
     def _loop(self, loop: Loop) -> None:
         if loop.is_block:
             begin, end = ("%begin", "%end") if loop.threaded else ("0", self.size(loop.steps))
-            may_be_empty = not at_most(1, loop.steps)
+            may_be_empty, cell = not at_most(1, loop.steps), self._progress_cell(loop)
             with (
                 self.when(self.let(f"icmp slt i64 {begin}, {end}")) if may_be_empty else nullcontext(),
                 self._swapping(loop.body) as start_step,
@@ -239,8 +243,12 @@ class _Function(Frame):
             ):
                 self.remember(loop.variable, Value(counter, INT64, 1, self.here()))
                 self.statements(start_step())
+                if cell and not loop.threaded:
+                    self._report(cell, counter)
                 if not at_most(loop.work, _WORK_BETWEEN_POLLS):
                     self._poll(counter, loop.work // loop.steps)
+            if cell and loop.threaded:
+                self.do(f"atomicrmw add ptr {cell}, i64 {self.let(f'sub i64 {end}, {begin}')} monotonic")
             return
         candidates = self._accumulated(loop, 0, 1)
         counts = count_accesses([loop]) if candidates else Counter()
@@ -311,6 +319,10 @@ class _Function(Frame):
         if loop.lanes > 1:
             self.vector = None
 
+    def _report(self, cell: str, counter: str) -> None:
+        self.here()
+        self.do(f"store atomic i64 {self.let(f'add i64 {counter}, 1')}, ptr {cell} monotonic, align 8")
+
     def _poll(self, counter: str, work: int) -> None:
         period = larger(_WORK_BETWEEN_POLLS // larger(work, 1), 1)
         self.here()
@@ -330,7 +342,8 @@ class _Function(Frame):
         counter = self.in_prologue("alloca i64")
         # Many short runs must add up to a poll, so the count carries on from one to the next. A function that
         # is called again and again cannot keep it, and starts at an arbitrary count instead.
-        start = "0" if self.caller is None else self.in_prologue("call i64 @llvm.readcyclecounter()")
+        cell = self._progress_cell(loop)
+        start = "0" if self.caller is None or cell else self.in_prologue("call i64 @llvm.readcyclecounter()")
         self.prologue.append(f"  store i64 {start}, ptr {counter}")
         self.do(f"br label %{name}")
         self.label(name)
@@ -339,6 +352,8 @@ class _Function(Frame):
             self.here()
             steps = self.let(f"load i64, ptr {counter}")
             self.do(f"store i64 {self.let(f'add i64 {steps}, 1')}, ptr {counter}")
+            if cell:
+                self._report(cell, steps)
             self._poll(steps, 8 + sum(child.work for child in loop.body))
             self.do(f"br label %{name}")
             self.label(f"{name}.unreached")

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pullback.backends.cpu.access import Accessor, memory_dtype
 from pullback.backends.cpu.mathematics import Definitions
 from pullback.backends.cpu.native import Processor
+from pullback.backends.cpu.services import PROGRESS_OFFSET
 from pullback.backends.cpu.units import Effort, Functions
 from pullback.backends.scopes import Value
 from pullback.backends.text import type_of
@@ -24,17 +25,36 @@ from pullback.compiler.graph import Tensor
 from pullback.compiler.memory import ALIGNMENT, Plan, aligned
 from pullback.compiler.statements import (
     Copy,
+    HostCall,
+    Loop,
     Program,
     Statement,
     Swap,
+    Switch,
+    While,
     descendants,
+    is_nest,
 )
+from pullback.core.dimensions import at_most
 from pullback.core.dtypes import INT64
 
 _PARAMETERS = "(ptr %arguments, i64 %begin, i64 %end, ptr %scratch, ptr %context)"
 _WIDEST_MARGIN = 1 << 20
 # A function holds about this many instructions at most.
 LONGEST_FUNCTION = 4000
+# Less work than this is over before a progress bar would show.
+_LEAST_REPORTED_WORK = 1 << 23
+
+
+def _long_loops(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """Yield the outermost of the user's loops that may take long."""
+    for statement in statements:
+        if isinstance(statement, Switch):
+            yield from _long_loops(statement.children)
+        elif isinstance(statement, Loop | While) and not is_nest(statement):
+            is_open_ended = any(isinstance(each, While | HostCall) for each in descendants([statement]))
+            if is_open_ended or not at_most(statement.work, _LEAST_REPORTED_WORK):
+                yield statement
 
 
 class Module:
@@ -52,6 +72,8 @@ class Module:
         self.is_long = sum(statement.length for statement in program.body) > LONGEST_FUNCTION
         # The bytes before and after the arena and the scratch areas that loads may touch.
         self.margin = 0
+        # The loops that report their progress.
+        self.reporting = set(_long_loops(program.body))
         # The place of each symbolic size in the program's last input, which holds their values.
         self.sizes: dict[int, int] = {}
 
@@ -143,6 +165,18 @@ class Frame(Accessor):
         self.label(name)
         self.do(f"ret i32 {status}")
         self.label(f"{name}.not")
+
+    def _announce(self, steps: int) -> None:
+        """Tell a progress bar that a loop of so many steps starts, or that it has ended."""
+        self.here()
+        self._check(self.let(f"call i32 @pullback_announce(ptr %context, i64 {self.size(steps)})"))
+
+    def _progress_cell(self, loop: Statement) -> str | None:
+        """Return the address at which a loop counts its steps, if it does."""
+        if loop not in self.module.reporting:
+            return None
+        self.here()
+        return self.let(f"load ptr, ptr {self.let(f'getelementptr i8, ptr %context, i64 {PROGRESS_OFFSET}')}")
 
     def _list(self, items: Sequence[Tensor | Expr]) -> str:
         """Return the address of a list of these tensors' addresses and variables' values."""

@@ -91,7 +91,7 @@ class Packer:
                 axes.append(vector.variable)
                 # Rows that lie a multiple of a kilobyte apart would compete for a few places in the cache.
                 pitch = vector.steps + _ROW_PADDING * (vector.steps * load.dtype.itemsize % 1024 == 0)
-                copy = Tensor(load.attribute.block, (*map(index.extent, axes[:-1]), pitch), load.dtype)
+                copy = load.attribute.stand_in((*map(index.extent, axes[:-1]), pitch))
                 place.copies[key] = copy.load(index.flatten(axes, copy.shape))
                 store = Store(copy, place.copies[key].args[0], load, scalar.all_of())
                 place.before.append(_nested(axes, store))

@@ -1,4 +1,4 @@
-"""What compiled programs call: the thread pool, the look for Ctrl-C, and the way into Python.
+"""What compiled programs call: the thread pool, the look for Ctrl-C, progress, and the way into Python.
 
 Workers are plain threads that never run Python. Each has a cache line with its state and one with the cursor
 into its share of a job. A thread that finishes its share takes from the others', so a worker that is asleep
@@ -7,19 +7,26 @@ or has lost its core delays nobody. One job runs at a time; a caller that finds 
 
 import ctypes
 import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
 
 from pullback.backends.cpu.native import Library, kept_codes, processor
 
-# A call's context: whether it has failed, the calling thread, its Python functions, and the scratch areas.
-CONTEXT = "%Context = type { i64, i64, ptr, i64 }"
+# A call's context: whether it has failed, the calling thread, its Python functions, and the scratch areas' size;
+# then the address at which a long loop counts its steps and, in a cache line of its own, the default for that.
+CONTEXT = "%Context = type { i64, i64, ptr, i64, ptr, [8 x i64], i64, [7 x i64] }"
+PROGRESS_OFFSET = 32
+# What a loop announces in place of its number of steps.
+UNKNOWN, ENDED = -1, -2
 
 # The status of a program that a check stopped. With any other failure an exception is already set.
 ABORTED = 2
 
-_EXPORTS = ("pullback_parallel", "pullback_poll", "pullback_host", "pullback_worker")
+_EXPORTS = ("pullback_parallel", "pullback_poll", "pullback_host", "pullback_announce", "pullback_worker")
 _LINE_WORDS = 16
 # A worker that has had no job for this many pauses, about 150 microseconds, goes to sleep.
 _SPINS = 8192
@@ -37,6 +44,7 @@ _TEXT = """
 %Seat = type { i64, ptr, i64, [13 x i64], i64, i64, [14 x i64] }  ; state, alarm, number, -, cursor, end
 @pullback_job = external global %Job
 @pullback_seats = external global %Seat
+@pullback_watcher = external global ptr
 
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
@@ -251,12 +259,32 @@ check:
 
 @two_integers = private constant [3 x i8] c"LL\\00"
 
+define i32 @pullback_announce(ptr %context, i64 %steps) nounwind {
+start:
+  %counter.at = getelementptr %Context, ptr %context, i64 0, i32 4
+  %unread = getelementptr %Context, ptr %context, i64 0, i32 6
+  store ptr %unread, ptr %counter.at
+  %watcher = load atomic ptr, ptr @pullback_watcher monotonic, align 8
+  %is.unwatched = icmp eq ptr %watcher, null
+  br i1 %is.unwatched, label %quiet, label %tell
+quiet:
+  ret i32 0
+tell:
+  %status = call i32 @call_python(ptr %watcher, ptr %context, i64 %steps)
+  ret i32 %status
+}
+
 define i32 @pullback_host(ptr %context, i64 %number, ptr %list) nounwind {
   %function.at = getelementptr %Context, ptr %context, i64 0, i32 2
   %function = load ptr, ptr %function.at
+  %status = call i32 @call_python(ptr %function, ptr %list, i64 %number)
+  ret i32 %status
+}
+
+define internal i32 @call_python(ptr %function, ptr %address, i64 %number) nounwind {
   %lock = call i32 @PyGILState_Ensure()
   %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %function, ptr @two_integers,
-      i64 %number, ptr %list)
+      ptr %address, i64 %number)
   call void @Py_DecRef(ptr %result)
   call void @PyGILState_Release(i32 %lock)
   %raised = icmp eq ptr %result, null
@@ -310,11 +338,27 @@ class Services:
         self._job = words[:_LINE_WORDS]
         self._seats = words[_LINE_WORDS:][: 2 * thread_count() * _LINE_WORDS].reshape(thread_count(), -1)
         imports = {"pullback_job": self._job.ctypes.data, "pullback_seats": self._seats.ctypes.data}
+        self._watcher, self._watches = ctypes.c_uint64(), 0
+        self._lock = threading.Lock()
+        imports["pullback_watcher"] = ctypes.addressof(self._watcher)
         self._library = Library(kept_codes([services_text()], 0), imports, _EXPORTS)
         self.addresses = self._library.addresses
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         self._start_workers()
         os.register_at_fork(after_in_child=self._start_workers)
+
+    @contextmanager
+    def watched_by(self, watcher: Callable[[int, int], None]) -> Iterator[None]:
+        """Have long loops call `watcher(context, steps)`, which must be one and the same immortal function."""
+        with self._lock:
+            self._watches += 1
+            self._watcher.value = id(watcher)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._watches -= 1
+                self._watcher.value *= bool(self._watches)
 
     def _start_workers(self) -> None:
         allocate = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))

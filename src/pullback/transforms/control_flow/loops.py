@@ -16,7 +16,7 @@ from pullback.core.types import ShapedArray, as_shape, canonical_axis
 from pullback.core.values import Array, as_array, to_user
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import concatenate, pad, slice_in_dim
-from pullback.primitives.structure import iota, reshape, rev
+from pullback.primitives.structure import iota, moveaxis, reshape, rev, squeeze
 from pullback.transforms.arguments import (
     Function,
     call_plainly,
@@ -280,6 +280,20 @@ def associative_scan(fn: Function, elems: Any, reverse: bool = False, axis: int 
 
     def running(xs: list[Array]) -> list[Array]:
         length = xs[0].shape[axis]
+        if is_symbolic(length):  # The depth of the tree is not known, so the elements join one by one.
+            rows = [moveaxis(x, axis, 0) for x in part(xs, 1, length)]
+
+            def step(totals: list[Array], row: list[Array]) -> Any:
+                totals = combined(
+                    totals, [reshape(x, total.shape) for x, total in zip(row, totals, strict=True)]
+                )
+                return totals, [squeeze(total, [axis]) for total in totals]
+
+            first = part(xs, 0, 1)
+            return [
+                concatenate([x, moveaxis(y, 0, axis)], axis)
+                for x, y in zip(first, scan(step, first, rows)[1])
+            ]
         if length < 2:
             return xs
         odd = running(combined(part(xs, 0, length - 1, 2), part(xs, 1, length, 2)))
