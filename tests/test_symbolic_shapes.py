@@ -64,7 +64,7 @@ CASES = {
     "pairs": (lambda x: x.reshape(-1, 2).sum(1), "(2*n,)"),
     "joined": (lambda x, y: jnp.concatenate([x, y, x]) * 2, "(n,)", "(m,)"),
     "many_joined": (lambda x, y: jnp.concatenate([x, y + 1, x * 2, y], 1)[::-1], "(2, n)", "(2, m)"),
-    "differences": (lambda x: (x[1:] - x[:-1], x[4:] - x[2:-2] + x[:-4], x[:3], x[-3:], x[-1], x[::2]), "(n,)"),
+    "differences": (lambda x: (x[1:] - x[:-1], x[4:] - x[2:-2] + x[:-4], x[:3], x[-3:], x[-1], x[::2]), "n"),
     "empty_sum": (lambda x: ((x[1:] * 2).sum(0), x[2:].T @ x[2:]), "(n, 20)"),
     "padded": (lambda x: lax.pad(x, 1.0, [(1, 2, 1), (0, 3, 0)]), "(n, m)"),
     "outer": (lambda x, y: x[:, None] * y + jnp.arange(y.shape[0]), "(n,)", "(m,)"),
@@ -77,7 +77,7 @@ CASES = {
     "gathered": (lambda x: (x[positions(x)], jnp.zeros_like(x).at[positions(x)].add(x)), "(n,)"),
     "sorted": (lambda x: (jnp.sort(x), jnp.searchsorted(jnp.sort(x), x * 0.5)), "(n,)"),
     "scan": (lambda x: lax.scan(lambda c, row: (c / 2 + row, c.sum()), x[0], x), "(n, m)"),
-    "scan_gradient": (pb.grad(lambda x: lax.scan(lambda c, y: (jnp.sin(c + y), c), 0.0, x[1:])[1].sum()), "(n,)"),
+    "scan_gradient": (pb.grad(lambda x: lax.scan(lambda c, y: (jnp.sin(c + y), c), 0., x[1:])[1].sum()), "n"),
     "counted": (lambda x: lax.fori_loop(0, x.shape[0], lambda i, c: c / 2 + x[i], 0.0), "(n,)"),
     "mapped": (lambda x: lax.map(lambda row: jnp.sin(row).sum(), x), "(n, m)"),
     "branch": (lambda x: lax.cond(x[0] > 0, jnp.sin, lambda x: x[::-1], x), "(n,)"),
@@ -116,3 +116,94 @@ def test_one_compilation_serves_every_size(name):
             )
     assert len(compilations) == 1
     assert ("= host" in compilations[0]) == (name in ("sorted", "fourier", "callback"))
+
+
+def weighted(w, x):
+    return jnp.sum(jnp.tanh(x @ w) ** 2) / x.shape[0]
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        pb.grad,
+        lambda f: pb.grad(f, 1),
+        pb.hessian,
+        lambda f: lambda w, x: pb.vmap(f, (0, None))(jnp.stack([w, 2 * w]), x),
+        lambda f: lambda w, x: pb.jvp(f, (w, x), (w, x)),
+    ],
+)
+def test_transformations_of_a_polymorphic_function_compile_once_too(transform):
+    jitted, counts = pb.jit(weighted, shapes=[None, "(n, 5)"]), []
+    for n in 1, 4, 37:
+        w, x = arguments(["(5,)", "(n, 5)"], n, 1)
+        with captured("scheduled") as programs:
+            found = transform(jitted)(w, x)
+        counts.append(len(programs))
+        np.testing.assert_allclose(found, transform(weighted)(w, x), rtol=1e-4, atol=1e-5)
+    assert counts[0] and not any(counts[1:])
+
+
+def test_a_polymorphic_function_runs_inside_jit_and_scan():
+    jitted, (w, x) = pb.jit(weighted, shapes=[None, "(n, 5)"]), arguments(["(5,)", "(n, 5)"], 7, 1)
+    stepped = lambda f: pb.jit(lambda w: lax.scan(lambda w, _: (w - pb.grad(f)(w, x), w), w, length=3)[1])
+    np.testing.assert_allclose(stepped(jitted)(w), stepped(weighted)(w), rtol=1e-5)
+
+
+def test_a_custom_rule_sees_symbolic_sizes():
+    @pb.custom_vjp
+    def total(x):
+        return x.sum()
+
+    total.defvjp(lambda x: (x.sum(), x), lambda x, g: (jnp.full_like(x, g * x.shape[0]),))
+    inside = pb.jit(pb.grad(total), shapes=["(n,)"])
+    outside = pb.grad(pb.jit(total, shapes=["(n,)"]))
+    for n in 1, 3, 40:
+        assert inside(jnp.ones(n)).tolist() == outside(jnp.ones(n)).tolist() == [n] * n
+
+
+@pytest.mark.parametrize(
+    "shapes, constraints, actual, message",
+    [
+        (["(n, 5)", None], [], [(3, 4), ()], r"argument x.*dimension 1"),
+        (["(n,)", "(n,)"], [], [(3,), (4,)], r"argument y.*dimension 0"),
+        (["(n,)", "(2*n + 1,)"], [], [(3,), (8,)], r"argument y.*dimension 0"),
+        (["(2*n,)", None], [], [(3,), ()], r"argument x.*dimension 0"),
+        (["(n,)", None], [], [(0,), ()], r"argument x.*dimension 0"),
+        (["(n,)", None], [], [(2, 3), ()], r"argument x"),
+        (["(n,)", None], ["n >= 4"], [(3,), ()], r"n >= 4"),
+    ],
+)
+def test_a_call_that_does_not_fit_names_the_place(shapes, constraints, actual, message):
+    jitted = pb.jit(lambda x, y: x.sum() + y.sum(), shapes=shapes, constraints=constraints)
+    with pytest.raises(ValueError) as caught:
+        jitted(*map(jnp.ones, actual))
+    assert all(part in str(caught.value).replace("\n", " ") for part in message.split(".*"))
+
+
+def test_a_constraint_decides_a_comparison():
+    function = lambda x: x[:3] if x.shape[0] > 3 else x
+    with pytest.raises(pb.errors.InconclusiveDimensionOperation):
+        pb.jit(function, shapes=["(n,)"])(jnp.ones(5))
+    assert pb.jit(function, shapes=["(n,)"], constraints=["n >= 4"])(jnp.ones(5)).shape == (3,)
+
+
+def test_shapes_apply_to_keywords_and_pytrees():
+    jitted = pb.jit(lambda a, tree: tree["x"] @ a + tree["y"], shapes=[None, {"x": "(n, 2)", "y": "(n,)"}])
+    with captured("scheduled") as programs:
+        for n in 2, 9:
+            assert jitted(jnp.ones(2), tree={"x": jnp.ones((n, 2)), "y": jnp.ones(n)}).tolist() == [3] * n
+    assert len(programs) == 1
+
+
+def test_shapecheck_proves_a_shape_without_running():
+    def joined(x, y):
+        pb.debug.callback(pytest.fail)
+        return jnp.concatenate([x, y, x])
+
+    assert pb.shapecheck(["(n,)", "(m,)"], "(2*n + m,)")(joined) is joined
+    with pytest.raises(
+        TypeError, match=r"joined returns a result of the shape \(.*2\*n.*\), not \(n \+ m,\)"
+    ):
+        pb.shapecheck(["(n,)", "(m,)"], "(n + m,)")(joined)
+    with pytest.raises(TypeError, match="no result of one shape for all sizes"):
+        pb.shapecheck(["(n,)", "(m,)"], "(n,)")(lambda x, y: x + y)

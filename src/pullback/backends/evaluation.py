@@ -184,7 +184,7 @@ class Evaluator(ScopedWriter):
         dtype = _index_dtype(vector.width, vector.variable)
         numbers = vector_literal(type_of(dtype), range(vector.width))
         first = self.widened(vector.first, vector.width, dtype)
-        depth = self.known[vector].depth
+        depth = max(self.known[vector].depth, first.depth)
         with self.only_to(depth):
             text = self.let(f"add {type_of(dtype, vector.width)} {first.text}, {numbers}")
             return Value(text, dtype, vector.width, depth)

@@ -138,8 +138,8 @@ class Builder:
 
         `write` gives the target's indices, the value, and a guard or None. Where the guard holds, the
         target must be in bounds. `combine` names the operation that joins the value to the old element.
-        `distinct` lists the axes of the domain along which targets are known never to coincide. A `base` that is
-        given as a type starts unspecified.
+        `distinct` lists the axes of the domain along which targets are known never to coincide. A `base`
+        that is given as a type starts unspecified.
         """
         start, dtype = base if isinstance(base, Tensor) else None, dtypes.storage_dtype(base.dtype)
         if 0 in domain:

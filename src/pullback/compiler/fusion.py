@@ -274,7 +274,7 @@ class _Fuser:
         if is_view(formula) and (formula.body.op == "read" or is_light):
             return None
         if formula in self.stored:
-            return "its result is needed in memory anyway, as a result or as the operand of a product, a call or a loop"
+            return "its result must be in memory, as an output or for a product, a call or a loop"
         if any(kernel.block is not formula.block for kernel in kernels):
             return "it is read inside a loop or a branch, which it stays out of"
         evaluations = sum([kernel.evaluations(read) for read, users in requests.items() for kernel in users])

@@ -18,7 +18,7 @@ from pullback.core.dtypes import DType
 from pullback.core.types import Shape
 
 _serials = count()
-# In place of an operation that combines: the write stores nothing, and stops the program if its value is true.
+# In place of an operation that combines: the write stores nothing, and stops the program on a true value.
 ABORT = "abort"
 
 
@@ -243,7 +243,7 @@ class Graph:
     hosted: list[Hosted]
     # The addresses of the library functions that it calls.
     symbols: dict[str, int]
-    # The symbolic sizes, with their bounds. If there are any, the last input holds all sizes that the code needs.
+    # The symbolic sizes, with their bounds. With any, the last input holds all sizes that the code needs.
     unknowns: Sequence[Symbol] = ()
 
 

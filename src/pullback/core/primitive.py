@@ -41,8 +41,8 @@ class Primitive:
     multiple_results = False
     # Whether `batch` is called even if no operand is batched, as a rule that reads the axis name needs.
     always_batches = False
-    # Whether a library does the work eagerly. Compiled code then calls that where lowering needs the value of a
-    # symbolic size.
+    # Whether a library does the work eagerly. Compiled code then calls that where lowering needs the value
+    # of a symbolic size.
     calls_library = False
 
     # (*avals) -> aval or avals

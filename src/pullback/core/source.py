@@ -50,7 +50,7 @@ def register_exclusion(path: str) -> None:
 
 
 def users_source(within: CodeType | None = None) -> Source | None:
-    """Return the innermost running line that belongs to the user, looking no further out than a call of `within`."""
+    """Return the user's innermost running line, looking no further out than a call of `within`."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code is not within:
         if is_users_file(frame.f_code.co_filename):

@@ -73,12 +73,7 @@ class _TracedLowering(Lowering):
 
 class _Analysis:
     def __init__(self, lowering: _TracedLowering, fusion: Fusion, profiler: Profiler) -> None:
-        self.lowering, self.fusion, self.kernels, self.program = (
-            lowering,
-            fusion,
-            profiler.kernels,
-            profiler.program,
-        )
+        self.lowering, self.fusion, self.kernels = lowering, fusion, profiler.kernels
         self.writes: dict[Tensor, list[Any]] = {}
         for kernels in fusion.kernels.values():
             for kernel in kernels:
@@ -86,10 +81,8 @@ class _Analysis:
         # For each kernel, the later ones that read what it wrote, each with one such tensor.
         self.readers: list[dict[int, Tensor]] = [{} for _ in self.kernels]
         writers: dict[Tensor, tuple[int, Tensor]] = {}
-        for number, kernel in enumerate(self.kernels):
-            for tensor, _, is_write in [
-                access for statement in kernel.statements for access in statement.accesses
-            ]:
+        for number, measured in enumerate(self.kernels):
+            for tensor, _, is_write in [access for each in measured.statements for access in each.accesses]:
                 writer, written = writers.get(tensor.storage, (number, tensor))
                 if writer != number and (not is_write or isinstance(tensor, Update)):
                     self.readers[writer].setdefault(number, written)
@@ -112,24 +105,18 @@ class _Analysis:
         for statement in descendants(kernel.statements):
             for written in [tensor for tensor, _, is_write in statement.own_accesses() if is_write]:
                 tensor = written.stands_for or written
+                origin = self.lowering.origin_of(tensor)
                 if not isinstance(statement, Store):
-                    costs[self.lowering.origin_of(tensor)] += statement.work * (
-                        tensor.size if isinstance(statement, Tile) else 1
-                    )
+                    costs[origin] += statement.work * (tensor.size if isinstance(statement, Tile) else 1)
                     continue
-                costs.setdefault(self.lowering.origin_of(tensor), 0)
+                costs.setdefault(origin, 0)
                 for write in self.writes.get(tensor, ()):
-                    size, roots = (
-                        prod(map(index.extent, write.axes)),
-                        [write.value, write.guard, *write.target],
-                    )
-                    costs[self.lowering.origin_of(tensor)] += size * (
-                        _arithmetic(roots) + bool(write.combine)
-                    )
+                    size = prod(map(index.extent, write.axes))
+                    roots = [write.value, write.guard, *write.target]
+                    costs[origin] += size * (_arithmetic(roots) + bool(write.combine))
                     for formula in self._fused(roots, seen):
-                        costs[self.lowering.origin_of(formula)] += min(size, formula.size) * _arithmetic(
-                            [formula.body] if isinstance(formula, Formula) else []
-                        )
+                        each = _arithmetic([formula.body] if isinstance(formula, Formula) else [])
+                        costs[self.lowering.origin_of(formula)] += min(size, formula.size) * each
         # Views and copies are worth naming only where nothing is computed.
         return +costs or costs
 
@@ -156,16 +143,9 @@ class _Analysis:
         if reason := self.fusion.obstacles.get(tensor):
             return reader, reason
         if isinstance(tensor, Update):
-            is_sum = tensor.write.combine is not None
-            return (
-                reader,
-                "the reduction must be complete first" if is_sum else "the update must be complete first",
-            )
+            return reader, f"the {'reduction' if tensor.write.combine else 'update'} must be complete first"
         if isinstance(tensor, Formula) or tensor in self.writes:
-            return (
-                reader,
-                "its result is kept in memory anyway, and the two run over different shapes or in different loops",
-            )
+            return reader, "its result is in memory anyway, and the two differ in shape or in their loops"
         return reader, "it lays out an operand for the vector lanes of that kernel"
 
     def described(self, number: int) -> Kernel:
@@ -189,14 +169,15 @@ class _Analysis:
 
 
 def explain(fun: Function, /, *args: Any, **kwargs: Any) -> Explanation:
-    """Compile `fun` for these arguments, run it several times, and report its kernels, the costliest first."""
+    """Compile `fun` for these arguments, run it several times, and report its kernels, costliest first."""
     tracing = fun._tracing if isinstance(fun, PjitFunction) else Tracing("explain", fun)
     signature = tracing.signature(args, kwargs)
     arrays = tracing.arrays(signature)
     jaxpr, _ = tracing.trace(signature, [x.aval for x in arrays])
     if ambient.trace is not ambient.eager or any(isinstance(x, Tracer) for x in (*arrays, *jaxpr.consts)):
         raise TypeError(
-            "explain runs a function, so it cannot be called inside a transformation. Pass it the transformed function instead."
+            "explain runs a function, so it cannot be called inside a transformation. "
+            "Pass it the transformed function instead."
         )
     with expression.session():
         lowering = _TracedLowering(users_source())

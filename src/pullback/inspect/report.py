@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 _MOST_SHOWN = 40
 _MOST_LINES = 4
+_CELL_STYLE = "vertical-align:top;padding:3px 8px;border-top:1px solid #8884"
 _MARGIN, _BOX_WIDTH, _LONGEST_BAR, _BOX_HEIGHT, _GAP = 130, 300, 240, 26, 14
 
 
@@ -34,7 +35,7 @@ class Line(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """A part of a compiled program. Its figures are totals for one call, and `number` is its place in time."""
+    """A part of a compiled program. Its figures are totals for one call; `number` is its place in time."""
 
     number: int
     kind: str
@@ -110,19 +111,20 @@ class Explanation:
 
     def _repr_html_(self) -> str:
         def cell(content: str, align: str = "left", tag: str = "td") -> str:
-            return f'<{tag} style="text-align:{align};vertical-align:top;padding:3px 8px;border-top:1px solid #8884">{content}</{tag}>'
+            return f'<{tag} style="text-align:{align};{_CELL_STYLE}">{content}</{tag}>'
 
         def row(kernel: Kernel) -> str:
             lines = [
-                f'<b title="{escape(line.file)}">{escape(line.place)}</b> <code>{escape(line.text)}</code> <small>{escape(line.summary)}</small>'
+                f'<b title="{escape(line.file)}">{escape(line.place)}</b> <code>{escape(line.text)}</code> '
+                f"<small>{escape(line.summary)}</small>"
                 for line in kernel.lines[:_MOST_LINES]
             ]
-            lines += [escape(", ".join(dict.fromkeys(line.place for line in kernel.lines[_MOST_LINES:])))] * (
-                len(kernel.lines) > _MOST_LINES
-            )
+            if others := dict.fromkeys(line.place for line in kernel.lines[_MOST_LINES:]):
+                lines.append(escape(", ".join(others)))
             name = kernel.title.replace(" ", "&nbsp;") + "<br><small>threaded</small>" * kernel.threaded
             figures = [cell(figure.replace(" ", "&nbsp;"), "right") for figure in self._figures(kernel)]
-            return f"<tr>{cell(name)}{''.join(figures)}{cell('<br>'.join(lines))}{cell(escape(kernel.fusion))}</tr>"
+            cells = cell(name), *figures, cell("<br>".join(lines)), cell(escape(kernel.fusion))
+            return f"<tr>{''.join(cells)}</tr>"
 
         titles = ("Kernel", "Time", "Share", "Work", "Memory", "Lines", "Fusion")
         head = "".join(
@@ -144,11 +146,8 @@ class Explanation:
                 if end - top == _BOX_HEIGHT + _GAP:
                     path = f"M{_MARGIN + _BOX_WIDTH // 2} {top + _BOX_HEIGHT}v{_GAP}m-4 -6l4 6l4 -6"
                 else:  # A longer arc swings further out, so that arcs nest.
-                    bend, first, last = (
-                        _MARGIN * 80 // (80 + (end - top) // 2),
-                        top + _BOX_HEIGHT - 8,
-                        end + 8,
-                    )
+                    bend = _MARGIN * 80 // (80 + (end - top) // 2)
+                    first, last = top + _BOX_HEIGHT - 8, end + 8
                     path = f"M{_MARGIN} {first}C{bend} {first} {bend} {last} {_MARGIN} {last}m-6 -4l6 4l-6 4"
                 shapes.append(f'<path d="{path}" fill="none" stroke="#888"/>')
             length = round(_LONGEST_BAR * kernel.seconds / (self.kernels[0].seconds or 1))

@@ -28,10 +28,12 @@ ERRORS: dict[str, type[Exception]] = {
     "index": IndexError,
 }
 _REMEDIES = {
-    "nan": "Keep its operands within its domain. If jnp.where discards the NaN, guard the operand with jnp.where too.",
+    "nan": "Keep its operands within its domain. If jnp.where discards the NaN, "
+    "guard the operand with jnp.where too.",
     "inf": "Rescale its operands, or work with logarithms.",
     "div": "Guard the divisor with jnp.where.",
-    "index": 'Correct the index, or say what should happen, as x.at[i].get(mode="clip") and x.at[i].set(y, mode="drop") do.',
+    "index": 'Correct the index, or say what should happen, as x.at[i].get(mode="clip") '
+    'and x.at[i].set(y, mode="drop") do.',
 }
 
 _INDEXING = ("pullback.numpy.indexing", "pullback.numpy.replay", "pullback.lax.slicing")
@@ -42,7 +44,7 @@ _LIBRARY = tuple(
 
 
 class Fault(NamedTuple):
-    """What a check looks for. `detail` names the primitive or, for an index, has a `{}` for it and for the size."""
+    """What a check looks for. `detail` names the primitive, or has a `{}` for an index and for the size."""
 
     kind: str
     detail: str
@@ -107,10 +109,11 @@ class CheckElements(Primitive):
             k.abort_if(failed)
             return []
 
+        def fail(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> None:
+            self.evaluate(*inputs, fault=fault)
+
         def report() -> list[Tensor]:
-            return k.call_host(
-                lambda xs, _: self.evaluate(*xs, fault=fault), [failed, *values], [], effectful=True
-            )
+            return k.call_host(fail, [failed, *values], [], effectful=True)
 
         return k.choose(reduce_tensor(k, "or", failed, range(len(failed.shape))), [list, report])
 
@@ -139,7 +142,7 @@ def check_index(index: Any, shape: Shape, axis: int, wraps: bool = True, extent:
 
 
 def _is_users_index() -> bool:
-    """Tell whether indexing was called from outside the array library, which goes out of bounds on purpose."""
+    """Tell whether indexing was called from outside the library, which goes out of bounds on purpose."""
     frame: Any = sys._getframe(2)
     while (module := frame.f_globals.get("__name__", "")).startswith(_INDEXING):
         frame = frame.f_back

@@ -114,7 +114,7 @@ class Executable:
 
     def __call__(self, *args: Array) -> Sequence[Array]:
         """Run the program on arrays of its types, whatever their weakness and their layout in memory."""
-        results = self.native(*args)
+        results: Sequence[Array] | None = self.native(*args)
         if results is None:
             results = self.native(*map(_conformed, args, self.in_avals))
             assert results is not None

@@ -30,7 +30,7 @@ _CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 
 
 class _Part(NamedTuple):
-    """How an equation makes the part `made` of its result: from these parts of its operands, with new params."""
+    """How an equation makes the part `made` of its result: from these parts of operands, with new params."""
 
     made: Box
     operands: Sequence[Box]
@@ -93,7 +93,7 @@ def _slice(box: Box, x: Shape, *, start_indices: Shape, limit_indices: Shape, st
 
 
 def _within(span: tuple[int, int], first: int, size: int) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Return the part of an array of `size`, placed at `first`, that lies in a span; and the padding around it."""
+    """Return the part of an array of `size`, placed at `first`, that lies in a span; and its padding."""
     # One element is kept even if none is needed, which spares all rules the empty case. The padding drops it.
     start = min(max(span[0] - first, 0), size - 1)
     end = max(min(span[1] - first, size), start + 1)
@@ -131,7 +131,7 @@ def _product(box: Box, x: Shape, y: Shape, *, dimension_numbers: Any, **_: Any) 
 
 
 def _under_windows(span: tuple[int, int], size: int, reach: int, stride: int, low: int) -> Any:
-    """Return the part of an axis that some windows of this reach cover, and the padding that they then need."""
+    """Return the part of an axis that some windows of this reach cover, and the padding that they need."""
     return _within((span[0] * stride, (span[1] - 1) * stride + reach), low, size)
 
 
@@ -215,14 +215,9 @@ def _part(eqn: JaxprEqn, box: Box) -> _Part | None:
 
 def _called(eqn: JaxprEqn) -> Jaxpr | None:
     """Return the program that an equation merely calls."""
-    is_call = eqn.primitive.name in ("jit", "remat2") and not eqn.params.get("differentiated")
-    return (
-        eqn.params.get("jaxpr")
-        if is_call
-        else eqn.params.get("call_jaxpr")
-        if eqn.primitive.name in _CUSTOM
-        else None
-    )
+    if eqn.primitive.name in ("jit", "remat2") and not eqn.params.get("differentiated"):
+        return eqn.params.get("jaxpr")
+    return eqn.params.get("call_jaxpr") if eqn.primitive.name in _CUSTOM else None
 
 
 @per_jaxpr
@@ -247,20 +242,12 @@ def _flattened(jaxpr: Jaxpr) -> Jaxpr:
             return [atoms.get(name, name) if isinstance(name, Var) else name for name in names]
 
         for eqn in jaxpr.eqns:
+            invars, line = read(eqn.invars), eqn.source_info or source
             if inner := _called(eqn):
-                results: Sequence[Atom] = visit(inner, read(eqn.invars), eqn.source_info or source)
+                results: Sequence[Atom] = visit(inner, invars, line)
             else:
                 results = outvars = [Var(var.aval) for var in eqn.outvars]
-                eqns.append(
-                    JaxprEqn(
-                        read(eqn.invars),
-                        outvars,
-                        eqn.primitive,
-                        eqn.params,
-                        eqn.effects,
-                        eqn.source_info or source,
-                    )
-                )
+                eqns.append(JaxprEqn(invars, outvars, eqn.primitive, eqn.params, eqn.effects, line))
             atoms.update(zip(eqn.outvars, results, strict=True))
         return read(jaxpr.outvars)
 

@@ -78,7 +78,7 @@ class _GreatestInBatch(_AcrossBatch):
 
 
 class _StandIn(_AcrossBatch):
-    """Takes `taken` and a value. A member for which `taken` is false gets the value of one for which it holds."""
+    """Takes `taken` and a value. A member for which `taken` is false gets that of one for which it holds."""
 
     def partials(self, out: Array, /, *primals: Any, **params: Any) -> Partials:
         return None, lambda tangent: tangent

@@ -378,9 +378,9 @@ def jit(
 ) -> Any:
     """Return `fun` compiled to machine code, anew for each combination of argument types and static values.
 
-    With `shapes`, such as `[None, "(n, 5)"]`, one compilation serves all sizes of the named dimensions that obey
-    `constraints`, such as `["n >= 2"]`. Donation is a permission that is not used: donated arrays stay valid. There is one device, so the
-    arguments that place data change no value.
+    With `shapes`, such as `[None, "(n, 5)"]`, one compilation serves all sizes of the named dimensions that
+    obey `constraints`, such as `["n >= 2"]`. Donation is a permission that is not used: donated arrays stay
+    valid. The arguments that place data change no value.
     """
     if fun is None:
         return partial(jit, **{name: value for name, value in locals().items() if name != "fun"})
@@ -388,7 +388,7 @@ def jit(
         raise RuntimeError(f"jit: Unknown backend {backend!r}. pullback compiles for 'cpu'.")
     if constraints and shapes is None:
         raise ValueError(
-            'jit: constraints are on the symbols of `shapes`, which is missing. Add it, as in shapes=["(n,)"].'
+            'jit: constraints are on the symbols of `shapes`, which is missing. Add it, as shapes=["(n,)"].'
         )
     specification = None if shapes is None else Specification(fun, shapes, constraints)
     tracing = Tracing("jit", fun, static_argnums, static_argnames, specification=specification)

@@ -105,14 +105,12 @@ class Specification:
         count, names = len(positional.children()), parameter_names(self.fun)
         if len(self.shapes) > max(count, len(names)):
             raise ValueError(
-                f"jit: shapes has {len(self.shapes)} entries, but {name_of(self.fun)} was given {count} arguments. "
-                "Give at most one entry for each."
+                f"jit: shapes has {len(self.shapes)} entries, but {name_of(self.fun)} was given {count} "
+                "arguments. Give at most one entry for each."
             )
         by_name = dict(zip(names, self.shapes))
-        prefix = (
-            (*self.shapes, *[None] * count)[:count],
-            {name: by_name.get(name) for name in by_keyword.node_data()[1]},
-        )  # type: ignore[index]
+        _, keywords = by_keyword.node_data() or (dict, ())
+        prefix = (*self.shapes, *[None] * count)[:count], {name: by_name.get(name) for name in keywords}
         try:
             texts = broadcast_prefix(prefix, in_tree, lambda node: node is None)
         except ValueError as error:
@@ -143,8 +141,8 @@ def _checked(call: str, shapes: Sequence[Any]) -> Sequence[Any]:
         isinstance(leaf, str) for leaf in tree_flatten(shapes)[0]
     ):
         raise TypeError(
-            f"{call}: the shapes must be a list with a string, None or a pytree of such for each argument, as in "
-            f'[None, "(n, 5)"], but got {shapes!r}.'
+            f"{call}: the shapes must be a list with a string, None or a pytree of such for each "
+            f'argument, as in [None, "(n, 5)"], but got {shapes!r}.'
         )
     return shapes
 
@@ -152,10 +150,10 @@ def _checked(call: str, shapes: Sequence[Any]) -> Sequence[Any]:
 def shapecheck(
     in_shapes: Sequence[Any], out_shape: Any, *, dtypes: Any = None, constraints: Sequence[str] = ()
 ) -> Function:
-    """Return a decorator that proves, without running a function, that its result has `out_shape` for all sizes.
+    """Return a decorator that proves, without running a function, that its result always has `out_shape`.
 
     Both are written as the `shapes` of `jit`. `dtypes` is one dtype or one for each argument, by default the
-    float. The decorator raises `TypeError` if the shape is another, and otherwise returns the function itself.
+    float. The decorator raises `TypeError` if the shape is another, and otherwise returns the function.
     """
     scope = SymbolicScope(constraints)
     texts, in_tree = tree_flatten(tuple(_checked("shapecheck", in_shapes)))
@@ -169,10 +167,8 @@ def shapecheck(
 
     def check(fun: Function) -> Function:
         check_callable("shapecheck", fun)
-        flat, call = (
-            FlatFunction(fun, in_tree),
-            f"shapecheck: for arguments of the shapes {list(in_shapes)}, {name_of(fun)}",
-        )
+        flat = FlatFunction(fun, in_tree)
+        call = f"shapecheck: for arguments of the shapes {list(in_shapes)}, {name_of(fun)}"
         try:
             found = stage(flat, avals).out_avals
         except (TypeError, ValueError, IndexError, InconclusiveDimensionOperation) as error:

@@ -9,12 +9,12 @@ from pullback.core.config import changed_settings
 from pullback.runtime.executable import log_compile
 from pullback.transforms.arguments import Function, argument_names, name_of, parameter_names
 
-# The code of the functions that have been compiled. A lambda or a nested function is new each time it is reached.
+# The code of the functions compiled so far. A lambda or a nested function is new each time it is reached.
 _seen: WeakSet[Any] = WeakSet()
 
 
 def _differences(fun: Function, old: Any, new: Any) -> Iterator[str]:
-    """Compare two keys of a jitted function's table: the settings, the static arguments, the tree and the types."""
+    """Compare two keys of a jitted function's table: settings, static arguments, tree and types."""
     for name, before, now in changed_settings(old[0], new[0]):
         yield f"the setting {name} was {before!r} and is now {now!r}"
     statics = [
@@ -41,11 +41,10 @@ def log_reason(fun: Function, earlier: Collection[Any], key: Any) -> None:
     """Log how a call differs from the nearest earlier one."""
     code = getattr(inspect.unwrap(fun), "__code__", None)
     if earlier:
-        reason = "; ".join(
-            min((list(_differences(fun, old, key)) for old in reversed(list(earlier))), key=len)
-        )
+        nearest = min([list(_differences(fun, old, key)) for old in reversed(list(earlier))], key=len)
+        reason = "; ".join(nearest)
     elif code in _seen:
-        reason = "it is a new function object with the same code. Define it and call jit once, outside loops and calls"
+        reason = "it is a new function object with the same code. Define and jit it once, outside loops"
     else:
         reason = ""
         _seen.update([code] if code else [])

@@ -41,7 +41,7 @@ def named_call(fun: Function, *, name: str | None = None) -> Function:
 
 
 def checking(*kinds: str) -> AbstractContextManager[None]:
-    """Within the `with` block, raise at the line that makes a "nan" or an "inf", has a bad "index", or a "div" by 0.
+    """In the `with` block, raise at the line that makes a "nan" or "inf", a bad "index" or a "div" by 0.
 
     The default is "nan" and "index". Jitted functions are compiled again, with the checks in their code.
     """
@@ -57,4 +57,4 @@ def progress(*, delay: float = 0.2, **options: Any) -> AbstractContextManager[No
 
     Nothing is compiled again. `options` go to `tqdm`.
     """
-    return cpu.progress.showing_progress(delay, options)  # type: ignore[no-any-return]
+    return cpu.progress.showing_progress(delay, options)

@@ -196,7 +196,8 @@ class Frame(Accessor):
         name = self.module.functions.define("i32", callee.text(), callee.effort)
         arguments = self._list(callee.captured)
         alone = f"call i32 {name}(ptr {arguments}, i64 0, i64 {count or 0}, ptr %scratch, ptr %context)"
-        shared = f"call i32 @pullback_parallel(ptr %context, ptr {name}, ptr {arguments}, i64 {count}, ptr %scratch)"
+        job = f"ptr {name}, ptr {arguments}, i64 {count}"
+        shared = f"call i32 @pullback_parallel(ptr %context, {job}, ptr %scratch)"
         status = self._either(is_shared, shared, alone) if is_shared else self.let(shared if parts else alone)
         if callee.may_fail:
             self._check(status)
@@ -238,6 +239,5 @@ class Frame(Accessor):
 
     def _copy(self, copy: Copy) -> None:
         target, source = self.pointer(copy.target.storage), self.pointer(copy.source.storage)
-        self.do(
-            f"call void @llvm.memcpy(ptr {target}, ptr {source}, i64 {self.size(copy.target.nbytes)}, i1 false)"
-        )
+        size = self.size(copy.target.nbytes)
+        self.do(f"call void @llvm.memcpy(ptr {target}, ptr {source}, i64 {size}, i1 false)")

@@ -12,6 +12,7 @@ from pullback.backends.cache import keep, key_of, look_up
 from pullback.compiler import expression
 from pullback.compiler.builder import Machine
 from pullback.compiler.printing import show
+from pullback.core.config import settings
 
 # llvmlite's own lock, once it has loaded. Any thread may hold it, since dropping a function frees its code.
 _llvm_locks: list[Any] = []
@@ -97,10 +98,11 @@ def object_codes(modules: Sequence[tuple[str, int]], target: Processor) -> list[
     """Return the machine code of modules, each with its level of optimisation, compiled side by side."""
     machines = [_target_machine(target, level, slot) for slot, (_, level) in enumerate(modules)]
     results: list[Any] = [None] * len(modules)
+    verifies = settings.enable_checks  # Settings belong to this thread.
 
     def work(slot: int) -> None:
         try:
-            results[slot] = _object_code(modules[slot][0], machines[slot])
+            results[slot] = _object_code(modules[slot][0], machines[slot], verifies)
         except Exception as error:
             results[slot] = error
 
@@ -133,12 +135,14 @@ def kept_codes(texts: Sequence[str], level: int, others: Sequence[tuple[str, int
     return [*filter(None, codes.values()), *made[: len(others)]]
 
 
-def _object_code(text: str, machine: Any) -> bytes:
+def _object_code(text: str, machine: Any, verifies: bool = False) -> bytes:
     llvm = _llvm()
     library = llvm.ffi.lib
     # A context never gives memory back, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        if verifies:
+            module.verify()
         with llvm.create_new_module_pass_manager() as passes:
             passes.add_sroa_pass()  # It turns stack slots into registers; no other pass is needed.
             passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))

@@ -67,7 +67,7 @@ def _leaves(statements: Sequence[Statement]) -> Iterator[Statement]:
 
 
 def _work_of(leaf: Statement, program: Program) -> tuple[int, int]:
-    """Return the floating-point operations of one run of a statement, and the bytes that it reads or writes."""
+    """Return the floating-point operations of one run of a statement, and the bytes that it moves."""
     flops, touched = 0, dict[tuple[Tensor, bool], int]()
 
     def visit(statement: Statement, loops: tuple[Loop, ...]) -> None:
@@ -171,7 +171,7 @@ class Profiler:
         return float(np.median(times)), np.median(readings, axis=0)
 
     def measure(self, args: Sequence[Any], run: Callable[..., Any]) -> float:
-        """Fill in the kernels' figures, and return the time of a call without meters, which theirs add up to."""
+        """Fill in the kernels' figures. Their times add up to the result, that of a call without meters."""
         counts = self._read(partial(run, self._counting), args, 0)[1].astype(np.int64).tolist()
         total, ticks = (
             self._read(partial(run, self._plain), args, _SECONDS)[0],

@@ -1,4 +1,4 @@
-"""Progress bars. A program's outermost long loops count their steps in a cell, which a thread reads now and then."""
+"""Progress bars. The outermost long loops count their steps in a cell, which a thread reads now and then."""
 
 import ctypes
 import os
@@ -80,7 +80,7 @@ def _announce(context: int, total: int) -> None:
     if (display := _local.display) is None:
         return
     caller = outer = sys._getframe(1)
-    # A loop that failed never announces its end. So one is still running only if this call came from inside it.
+    # A loop that failed never announces its end. So one still runs only if this call came from inside it.
     while display.loop is not None and (outer := outer.f_back) is not None:  # type: ignore[assignment]
         if outer is display.loop.caller:
             return

@@ -16,8 +16,9 @@ import numpy as np
 
 from pullback.backends.cpu.native import Library, kept_codes, processor
 
-# A call's context: whether it has failed, the calling thread, its Python functions, and the scratch areas' size;
-# then the address at which a long loop counts its steps and, in a cache line of its own, the default for that.
+# A call's context: whether it has failed, the calling thread, its Python functions, and the scratch areas'
+# size; then the address at which a long loop counts its steps and, in a cache line of its own, the default
+# for that.
 CONTEXT = "%Context = type { i64, i64, ptr, i64, ptr, [8 x i64], i64, [7 x i64] }"
 PROGRESS_OFFSET = 32
 # What a loop announces in place of its number of steps.
@@ -349,7 +350,7 @@ class Services:
 
     @contextmanager
     def watched_by(self, watcher: Callable[[int, int], None]) -> Iterator[None]:
-        """Have long loops call `watcher(context, steps)`, which must be one and the same immortal function."""
+        """Have long loops call `watcher(context, steps)`, which must always be the same function."""
         with self._lock:
             self._watches += 1
             self._watcher.value = id(watcher)

@@ -21,7 +21,7 @@ class _BlockWriter(ScopedWriter):
         return self.let(f"getelementptr {self.element}, ptr {pointer}, i64 {offset}")
 
     def mask(self, lanes: int, real: int | str, skipped: int = 0) -> str:
-        """Return the typed mask of the lanes that are among the first `real` once `skipped` are, or "" for all."""
+        """Return the typed mask of the lanes below `real`, counting from `skipped`, or "" for all."""
         numbers = range(skipped, skipped + lanes)
         if isinstance(real, int):
             text = vector_literal("i1", [int(number < real) for number in numbers])

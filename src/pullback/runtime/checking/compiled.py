@@ -1,4 +1,4 @@
-"""Runs a compiled program with checks: first a quick version, and only on suspicion the one that names a line."""
+"""Runs a compiled program with checks: a quick version, and only on suspicion the one that names a line."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -15,7 +15,7 @@ Native = Callable[..., Any]
 
 
 class CheckedProgram:
-    """Any operation may not make what `strict` names, and the results may not hold what `in_results` names."""
+    """No operation may make what `strict` names, and no result may hold what `in_results` names."""
 
     def __init__(
         self, jaxpr: Jaxpr, strict: Kinds, in_results: Kinds, compiled: Callable[[Jaxpr], Native]

@@ -72,7 +72,7 @@ def note(primitive: Primitive, args: Sequence[Array], params: dict[str, Any], re
             source = ambient.source or users_source()
             source = source.derivative() if source and ambient.in_derivative else source
             if is_computed:
-                # The derivative's NaN may have been made in the forward pass, and kept out of sight until now.
+                # The derivative's NaN may have been made in the forward pass, and stayed hidden until now.
                 excuses = [_elements(kind, x) for x in args if not (source and source.is_derivative)]
                 by_element = hasattr(primitive, "element")
                 for excuse in excuses:
@@ -88,7 +88,7 @@ def note(primitive: Primitive, args: Sequence[Array], params: dict[str, Any], re
 
 
 def _watch(call: FrameType, fault: Fault) -> None:
-    """Have the call raise as it returns, if its result is invalid. Only Python's profiling hook can see that."""
+    """Have the call raise as it returns, if its result is invalid. Only the profiling hook sees that."""
     if _state.watched is call:
         return
     outer, profiler = _state.watched, sys.getprofile()

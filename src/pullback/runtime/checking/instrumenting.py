@@ -1,7 +1,7 @@
 """Adds checks to a jaxpr.
 
-What is checked is the user's *operation*: a run of equations that one call on one line recorded. It has made a
-NaN if its results hold one and its operands none, so what a library function does inside is its own affair.
+What is checked is the user's *operation*: a run of equations that one call on one line recorded. It has made
+a NaN if its results hold one and its operands none, so what a library function does inside is its own affair.
 """
 
 from collections import Counter
@@ -27,14 +27,15 @@ Kinds = frozenset[str]
 
 # These only move values, so a NaN that they give is one that was written down on purpose.
 _MOVING = frozenset(
-    """broadcast_in_dim concatenate convert_element_type copy dynamic_slice dynamic_update_slice name new_stack pad
-    reshape rev scatter select_n slice sort squeeze stand_in stop_gradient top_k transpose""".split()
+    """broadcast_in_dim concatenate convert_element_type copy dynamic_slice dynamic_update_slice name
+    new_stack pad reshape rev scatter select_n slice sort squeeze stand_in stop_gradient top_k
+    transpose""".split()
 )
 # A NaN anywhere in an operand of these shows in the result.
 _SPREADING = frozenset(
-    """abs add add_any broadcast_in_dim concatenate convert_element_type copy cos cumsum div dot_general erf exp
-    expm1 integer_pow log log1p logistic max min mul neg reduce_max reduce_min reduce_prod reduce_sum reshape rev
-    rsqrt sin sqrt square squeeze stop_gradient sub tanh transpose""".split()
+    """abs add add_any broadcast_in_dim concatenate convert_element_type copy cos cumsum div dot_general erf
+    exp expm1 integer_pow log log1p logistic max min mul neg reduce_max reduce_min reduce_prod reduce_sum
+    reshape rev rsqrt sin sqrt square squeeze stop_gradient sub tanh transpose""".split()
 )
 
 
@@ -92,7 +93,7 @@ class _Operation:
         self.results = {var for var in own if reads[var] > inside[var]}
 
     def suspects(self, kind: str) -> dict[Var, JaxprEqn]:
-        """Return the results in which the operation may make an invalid value, each with the equation to name."""
+        """Return the results in which the operation may make an invalid value, with equations to name."""
         makers: dict[Var, JaxprEqn] = {}
         for eqn in self.eqns:
             earlier = (makers[var] for var in eqn.invars if isinstance(var, Var) and var in makers)
@@ -123,7 +124,7 @@ class _Operation:
             yield from recorded(partial(check, self.fault(kind, maker)), var, *self.operands)
 
     def divisions(self) -> Iterator[tuple[Any, JaxprEqn]]:
-        """Yield each divisor that is the user's own rather than a library's intermediate, with its equation."""
+        """Yield each divisor that is the user's own and not a library's, with its equation."""
         derived: set[Var] = set()
         for eqn in self.eqns:
             is_derived = [isinstance(x, Var) and x in derived for x in eqn.invars]
@@ -159,7 +160,7 @@ def _screened(eqns: Sequence[JaxprEqn], suspects: set[Var], kind: str) -> set[Va
 def instrumented(jaxpr: Jaxpr, kinds: Kinds, screens: bool, inherited: Source | None = None) -> Jaxpr:
     """Return the program with a check after each operation.
 
-    One that `screens` looks at far fewer values. It fails if the other would, and perhaps where that would not.
+    One that `screens` looks at far fewer values. It fails if the other would, and perhaps more often.
     """
 
     def inside(eqn: JaxprEqn, value: Any) -> Any:

@@ -133,8 +133,9 @@ def _backward(body: Jaxpr, test: Jaxpr, in_consts: Flags, in_carries: Flags) -> 
     known, consts, carries = split.known, in_consts.count(False), in_carries.count(False)
     if known.effects or test.effects:
         raise NotImplementedError(
-            "Reverse-mode differentiation of lax.while_loop repeats its steps, but they depend on the result of an "
-            "io_callback, which must not be repeated. Use pure_callback, or lax.scan, which stores its steps."
+            "Reverse-mode differentiation of lax.while_loop repeats its steps, but they depend on the "
+            "result of an io_callback, which must not be repeated. Use pure_callback, or lax.scan, which "
+            "stores its steps."
         )
     forward = first_results(known, carries)
     residuals = known.replace(outvars=split.residuals(known.invars, known.outvars))
@@ -142,9 +143,8 @@ def _backward(body: Jaxpr, test: Jaxpr, in_consts: Flags, in_carries: Flags) -> 
     backward, nonzero = transposed_body(split.unknown, residual_flags, sum(in_carries), (), ())
     # The stack holds only the carries that the residuals come from, sooner or later.
     kept = settle(dce_jaxpr(residuals, True)[1][consts:], lambda flags: dce_jaxpr(forward, flags)[1][consts:])
-    advance, residuals = (
-        dce_jaxpr(*pair, (True,) * consts + kept)[0] for pair in ((forward, kept), (residuals, True))
-    )
+    needed = (True,) * consts + kept
+    advance, residuals = dce_jaxpr(forward, kept, needed)[0], dce_jaxpr(residuals, True, needed)[0]
     test_avals = test.in_avals[: len(test.invars) - carries]
     cotangent_avals = backward.in_avals[len(split.sources) :]
     totals = sum(nonzero[: sum(in_consts)])
@@ -176,8 +176,9 @@ def _transpose(cotangents: Sequence[Any], *args: Any, **params: Any) -> list[Any
     test_split = split_jaxpr(test, in_test + in_carries, False)
     if any(test_split.unknown_results):
         raise TypeError(
-            "The function to transpose is not linear: the test of a lax.while_loop depends on a linear value. For "
-            "a linear solver use lax.custom_linear_solve, and for a function that is not linear, jax.vjp."
+            "The function to transpose is not linear: the test of a lax.while_loop depends on a linear "
+            "value. For a linear solver use lax.custom_linear_solve, and for a function that is not linear, "
+            "jax.vjp."
         )
     jaxpr, nonzero = _backward(body, first_results(test_split.known, 1), in_consts, in_carries)
     linear = in_test + in_consts + in_carries
