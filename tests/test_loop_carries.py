@@ -146,3 +146,14 @@ def test_an_empty_carry_of_points():
         return lax.while_loop(lambda state: state[0] < steps, lambda s: (s[0] + 1, s[1] * 2), (0, x))[1]
 
     assert jit(lambda x, steps: grow(x[:0], steps))(np.ones((1, 50, 2), np.float32), 3).shape == (0, 50, 2)
+
+
+@pytest.mark.parametrize("shapes", [None, ["(n, _, _)"]])
+def test_a_carry_in_a_threads_own_memory_trades_places_for_outlined_kernels_too(shapes):
+    def flipped(x):
+        steps = x[0].astype(int) % 4
+        return lax.while_loop(lambda s: s[0] < steps, lambda s: (s[0] + 1, s[1][::-1]), (0, x))[1]
+
+    x = np.arange(700 * 9 * 7, dtype=np.float32).reshape(700, 9, 7)
+    found = jit(pullback.vmap(pullback.vmap(flipped)), shapes=shapes)(x)
+    np.testing.assert_array_equal(found, np.where(x[..., :1] % 2, x[..., ::-1], x))

@@ -93,6 +93,8 @@ class Frame(Accessor):
         # Whether the function has a loop, or is called from one.
         self.is_hot = self.runs > 1
         self.arena = ""
+        # The storages that trade places in an enclosing loop. Only its function knows where they are.
+        self.swapped: frozenset[Tensor] = caller.swapped if caller else frozenset()
 
     @property
     def effort(self) -> Effort:
@@ -139,7 +141,7 @@ class Frame(Accessor):
 
     def _find(self, storage: Tensor) -> str:
         module, plan = self.module, self.module.plan
-        if storage in plan.scratch.offsets:
+        if storage in plan.scratch.offsets and storage not in self.swapped:
             return self.in_prologue(
                 f"getelementptr i8, ptr %scratch, i64 {self.size(plan.scratch.offsets[storage])}"
             )
@@ -230,7 +232,9 @@ class Frame(Accessor):
                 self.pointers[storage] = self.let(f"select i1 {odd}, ptr {other}, ptr {own}")
             return body[: len(body) - len(swaps)]
 
+        outer, self.swapped = self.swapped, self.swapped.union(storages)
         yield start_step
+        self.swapped = outer
         self.pointers.update(homes)
         if swaps:
             with self.when(self.let(f"load i1, ptr {is_odd}")):
