@@ -18,12 +18,14 @@ from pullback.core.jaxpr import check_jaxpr
 from pullback.core.primitive import Primitive
 from pullback.export.catalogue import CATALOGUE, lookup
 
-TABLES = ["elementwise", "structure", "matrices", "special", "programs"]
+TABLES = ["elementwise", "structure", "matrices", "special", "programs", "loops"]
 
 
 def results_of(name):
     exported = export.deserialize(stored(name))
-    args, kwargs = exported.in_tree.unflatten(stored_arrays(name, "arguments", exported.in_avals))
+    with pullback.enable_x64(True):  # Some indices have 64 bits.
+        leaves = list(map(pullback.numpy.asarray, stored_arrays(name, "arguments", exported.in_avals)))
+    args, kwargs = exported.in_tree.unflatten(leaves)
     check_jaxpr(pullback.make_jaxpr(exported.call)(*args, **kwargs))
     expected = stored_arrays(name, "results", exported.out_avals)
     return pullback.tree.leaves(exported.call(*args, **kwargs)), expected
@@ -117,9 +119,9 @@ def test_every_primitive_is_stored_or_accounted_for():
             importlib.import_module(module.name)
     own = [x for x in gc.get_objects() if issubclass(type(x), Primitive) and type(x) is not Primitive]
     others = {x.name for x in own if type(x).__module__.startswith("pullback.") and not lookup(x.name)}
-    replaced = {"custom_jvp_call", "custom_vjp_call", "custom_vmap_call"}
+    replaced = {"custom_jvp_call", "custom_vjp_call", "new_stack", "stand_in"}
     never_recorded = {"closed_call", "lapack", "polymorphic_call"}
-    refused = {"pure_callback", "io_callback", "debug_callback", "check", "custom_lin"}
+    refused = {"pure_callback", "io_callback", "debug_callback", "check", "check_elements", "custom_lin"}
     collectives = {"all_gather", "axis_index", "pmax", "pmin", "psum"}
     assert others == replaced | never_recorded | refused | collectives
 

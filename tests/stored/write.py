@@ -134,6 +134,13 @@ def programs():
         yield lambda *xs, f=function: [f(*xs)], xs, [expected]
 
 
+def loops():
+    x = np.float32([1.5, 2, 3])
+    doubled = lambda x: lax.while_loop(lambda y: y.sum() < 100, lambda y: 2 * y, x)
+    yield lambda x: [pullback.grad(lambda x: (doubled(x) ** 2).sum())(x)], [x], [2 * 16**2 * x]
+    yield lambda x: [pullback.custom_batching.sequential_vmap(jnp.sin)(x)], [x], [np.sin(x)]
+
+
 def save(name, blob, **groups):
     path = FOLDER / f"version{VERSION}-{name}.pullback"
     if path.exists():
@@ -196,7 +203,7 @@ def main():
                 group = "elementwise" if case.elementwise else "structure"
                 group = "matrices" if isinstance(case.primitive, MatrixPrimitive) else group
                 groups["special" if isinstance(case.primitive, Expanded) else group] += tabled(case)
-    for name, rows in (groups | {"programs": programs()}).items():
+    for name, rows in (groups | {"programs": programs(), "loops": loops()}).items():
         write_rows(name, rows)
     write_model()
     write_wide()

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
+from operator import add, floordiv, mod, mul, sub
 from typing import Any, NamedTuple
 
 from pullback.core.dimensions import (
@@ -30,17 +32,19 @@ _DEEPEST = 100
 _MOST_TERMS = 64
 _HIGHEST_DEGREE = 8
 _MOST_SYMBOLS = 16
+# A proof tries each combination of its symbols' bounds, once for each degree. 2**16 took over 3 seconds.
+_MOST_COMBINATIONS = 1024
 
 # Each name gets this prefix, so that Python's keywords can name dimensions.
 _PREFIX = "size_"
 _FUNCTIONS: dict[Any, Callable[[Size, Size], Size]] = {
-    ast.Add: lambda x, y: x + y,
-    ast.Sub: lambda x, y: x - y,
-    ast.Mult: lambda x, y: x * y,
-    ast.FloorDiv: lambda x, y: x // y,
-    ast.Mod: lambda x, y: x % y,
-    "floordiv": lambda x, y: x // y,
-    "mod": lambda x, y: x % y,
+    ast.Add: add,
+    ast.Sub: sub,
+    ast.Mult: mul,
+    ast.FloorDiv: floordiv,
+    ast.Mod: mod,
+    "floordiv": floordiv,
+    "mod": mod,
     "min": smaller,
     "max": larger,
 }
@@ -49,6 +53,11 @@ _FUNCTIONS: dict[Any, Callable[[Size, Size], Size]] = {
 def _syntax(text: str) -> ast.expr:
     if not isinstance(text, str):
         raise TypeError(f'A shape specification is a string such as "(n, 5)", but got {text!r}.')
+    return _parsed(text)
+
+
+@lru_cache(maxsize=256)
+def _parsed(text: str) -> ast.expr:
     if len(text) > LONGEST_SPECIFICATION:
         raise _refusal(text[:40] + "...", f"is longer than {LONGEST_SPECIFICATION} characters")
     if not re.fullmatch(r"[\w\s.,()+\-*/%^<>=]*", text, re.ASCII) or re.search(
@@ -61,10 +70,9 @@ def _syntax(text: str) -> ast.expr:
         listed: Any = ast.parse(f"[{prefixed}]", mode="eval").body
     except (SyntaxError, RecursionError, MemoryError):
         raise _refusal(text, "cannot be read") from None
-    return listed.elts[0] if len(listed.elts) == 1 else ast.Tuple(listed.elts)  # type: ignore[no-any-return]
+    return listed.elts[0] if len(listed.elts) == 1 else ast.Tuple(listed.elts)
 
 
-@lru_cache(maxsize=256)
 def _entries(text: str) -> tuple[Sequence[ast.expr], bool]:
     """Return the sizes of a shape, and whether it ends in an ellipsis."""
     syntax = _syntax(text)
@@ -75,8 +83,8 @@ def _entries(text: str) -> tuple[Sequence[ast.expr], bool]:
 
 def _refusal(text: str, cause: str) -> ValueError:
     return ValueError(
-        f"The shape specification {text!r} {cause}. Write sizes with names, integers, +, -, *, //, %, min "
-        'and max, as in "(2*n + m, 5)".'
+        f"The shape specification {text!r} {cause}. Write sizes with ASCII names, integers, +, -, *, //, %, "
+        'min and max, as in "(2*n + m, 5)".'
     )
 
 
@@ -84,20 +92,53 @@ def _name(node: ast.expr) -> str | None:
     return node.id.removeprefix(_PREFIX) if isinstance(node, ast.Name) else None
 
 
+def _degree(size: Size) -> int:
+    """Return the most symbols that a proof about a size multiplies. It clears a quotient by its divisor."""
+    return max(
+        sum(1 if isinstance(x, Symbol) else _degree(x.left) + _degree(x.right) for x in monomial)
+        for monomial in (size.terms if isinstance(size, Dimension) else [()])
+    )
+
+
+def _combinations(sizes: Sequence[Size]) -> int:
+    """Return in how many ways a proof can pick a bound for each symbol that it meets."""
+    met, pending = set[Symbol](), list(sizes)
+    while pending:
+        new = set(symbols_in(pending.pop())) - met
+        met |= new
+        pending += [bound for symbol in new for bound in symbol.lower + symbol.upper]
+    return prod(max(len(symbol.lower), len(symbol.upper)) for symbol in met)
+
+
 def _size(text: str, node: ast.expr, named: Callable[[str], Size], depth: int = 0) -> Size:
     def inner(node: ast.expr) -> Size:
         return _size(text, node, named, depth + 1)
 
+    def provable(*sizes: Size) -> tuple[Size, ...]:
+        if _combinations(sizes) ** sum(map(_degree, sizes)) > _MOST_COMBINATIONS:
+            raise ValueError(
+                f"The shape specification {text!r} multiplies or divides symbols that constraints bound by "
+                f"others: a proof would have more than {_MOST_COMBINATIONS} cases. Drop some constraints."
+            )
+        return sizes
+
+    def applied(function: Callable[[Size, Size], Size], left: ast.expr, right: ast.expr) -> Size:
+        operands = inner(left), inner(right)
+        return bounded(function(*(operands if function in (add, sub) else provable(*operands))))
+
     def bounded(size: Size) -> Size:
         terms = size.terms if isinstance(size, Dimension) else {(): size}
-        is_long = len(terms) > _MOST_TERMS or len(str(size)) > LONGEST_SPECIFICATION
-        if is_long or any(
-            len(monomial) > _HIGHEST_DEGREE or abs(count) >= 2**63 for monomial, count in terms.items()
-        ):
-            raise _refusal(text, "has a size that is too large or too intricate")
+        if len(terms) > _MOST_TERMS:
+            raise _refusal(text, f"has a size that multiplies out to more than {_MOST_TERMS} terms")
+        if len(str(size)) > LONGEST_SPECIFICATION:
+            raise _refusal(text, f"has a size that expands to more than {LONGEST_SPECIFICATION} characters")
+        if max(map(len, terms)) > _HIGHEST_DEGREE:
+            raise _refusal(text, f"has a degree above {_HIGHEST_DEGREE}")
+        if max(map(abs, terms.values())) >= 2**63:
+            raise _refusal(text, "has a number of more than 63 bits")
         if len(set(symbols_in(size))) > _MOST_SYMBOLS:
             raise _refusal(text, f"has a size with more than {_MOST_SYMBOLS} symbols")
-        return size
+        return provable(size)[0]
 
     if depth > _DEEPEST:
         raise _refusal(text, f"nests more than {_DEEPEST} operations")
@@ -109,15 +150,19 @@ def _size(text: str, node: ast.expr, named: Callable[[str], Size], depth: int = 
                 return named(name or "")
             case ast.UnaryOp(op=ast.USub()):
                 return -inner(node.operand)
-            case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int(count))) if count <= _HIGHEST_DEGREE:
+            case ast.UnaryOp(op=ast.UAdd()):
+                return inner(node.operand)
+            case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int(count))):
+                if count > _HIGHEST_DEGREE:
+                    raise _refusal(text, f"has a degree above {_HIGHEST_DEGREE}")
                 power, base = 1, inner(node.left)
                 for _ in range(count):
                     power = bounded(power * base)
                 return power
             case ast.BinOp() if type(node.op) in _FUNCTIONS:
-                return bounded(_FUNCTIONS[type(node.op)](inner(node.left), inner(node.right)))
+                return applied(_FUNCTIONS[type(node.op)], node.left, node.right)
             case ast.Call(args=[left, right], keywords=[]) if _name(node.func) in _FUNCTIONS:
-                return bounded(_FUNCTIONS[_name(node.func)](inner(left), inner(right)))
+                return applied(_FUNCTIONS[_name(node.func)], left, right)
     except ZeroDivisionError:
         raise _refusal(text, "divides by zero") from None
     raise _refusal(text, "cannot be read")
@@ -179,8 +224,19 @@ class SymbolicScope:
                 difference = _size(text, left, plain) - _size(text, right, plain)
                 difference *= 1 if relation in (ast.Gt, ast.GtE) else -1
                 self._require(text, difference - (relation in (ast.Gt, ast.Lt)))
+        combinations = 1
         for name in sorted(used | _names_in(fact for _, fact in self._facts)):
-            self._sizes[name] = dimension(self._bounded(name))
+            symbol = self._bounded(name)
+            combinations *= max(len(symbol.lower), len(symbol.upper))
+            if combinations > _MOST_COMBINATIONS:
+                raise ValueError(
+                    f"The constraints {list(self.constraints)} bound too many symbols by others: a proof "
+                    f"would have more than {_MOST_COMBINATIONS} cases. Keep those that the function needs."
+                )
+            self._sizes[name] = dimension(symbol)
+        for text, fact in self._facts:
+            if at_most(evaluate(fact, self._sizes), -1):
+                raise ValueError(f"The constraint {text!r} cannot hold along with the others. Correct one.")
         self._sizes |= {name: evaluate(size, self._sizes) for name, size in definitions.items()}
 
     def __repr__(self) -> str:
@@ -194,9 +250,7 @@ class SymbolicScope:
     @staticmethod
     def _comparison(text: str) -> tuple[ast.expr, type, ast.expr]:
         match _syntax(text):
-            case ast.Compare(left=left, ops=[relation], comparators=[right]) if not isinstance(
-                relation, ast.NotEq
-            ):
+            case ast.Compare(left=left, ops=[relation], comparators=[right]):
                 return left, type(relation), right
         raise ValueError(
             f'The constraint {text!r} must compare two sizes with >=, <= or ==, as "n >= 4" does.'

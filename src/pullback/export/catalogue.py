@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from string import ascii_lowercase
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
-# Importing these defines their special functions.
+# Importing these defines their primitives.
 import pullback.random  # noqa: F401
 import pullback.scipy.special  # noqa: F401
 import pullback.scipy.stats  # noqa: F401
+import pullback.transforms.custom_vmap  # noqa: F401
 from pullback.core.primitive import Primitive, builtin_primitives
 from pullback.export import conditions
 from pullback.export.kinds import (
@@ -65,7 +66,7 @@ class Entry(NamedTuple):
     operands: int
     is_variadic: bool
     params: Kind
-    # Params that change no result. They are left out, and have these values after loading.
+    # Params that are left out, and have these values after loading.
     implied: Mapping[str, Any]
     condition: Callable[..., None] | None
 
@@ -227,6 +228,16 @@ _add("tridiagonal", 1, lower=FLAG)
 _add("tridiagonal_eigh", 2, compute_vectors=FLAG)
 _add("tridiagonal_solve", 4, perturb_singular=FLAG)
 
+
+def _lost_batching_rule(*args: Any) -> NoReturn:
+    raise NotImplementedError(
+        "vmap: a stored function contains a custom_vmap, whose rule is Python and was not stored. Apply vmap "
+        "before exporting, with a symbolic size for the batch, or loop over the batch with lax.map."
+    )
+
+
+_add("custom_vmap_call", 0, or_more=True, implied={"rule": _lost_batching_rule}, jaxpr=PROGRAM)
+_add("greatest_in_batch", 1, conditions.count)
 _add("jit", 0, or_more=True, jaxpr=PROGRAM, name=NAME)
 _add(
     "remat2", 0, or_more=True, implied={"policy": None}, jaxpr=PROGRAM, **_flags("prevent_cse differentiated")

@@ -69,6 +69,10 @@ def linear_solve(file: Any, avals: Types, *, jaxprs: Sequence[Jaxpr], num_consts
         )
 
 
+def count(file: Any, avals: Types) -> None:
+    require(avals[0].matches(array_type((), dtypes.INT64)), "the count is no scalar int64")
+
+
 def one_axis(file: Any, avals: Types, *, axes: Sequence[int], **params: Any) -> None:
     require(len(axes) == 1, "it needs exactly one axis")
 

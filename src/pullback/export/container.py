@@ -76,8 +76,8 @@ def unpack(blob: memoryview) -> tuple[Any, memoryview]:
 
 def _parsed(text: bytes) -> Any:
     # The parser recurses on the C stack, so the depth is measured first, outside the strings.
-    outside = b"".join(text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    codes = np.frombuffer(outside, np.uint8)
+    codes = np.frombuffer(text.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
+    codes = codes[~np.logical_xor.accumulate(codes == ord('"'))]
     steps = np.isin(codes, list(b"[{")).astype(np.int8) - np.isin(codes, list(b"]}"))
     depth = steps[steps != 0].cumsum().max(initial=0)
     require(depth <= DEEPEST_JSON, f"its structure nests {depth} deep, and the limit is {DEEPEST_JSON}")

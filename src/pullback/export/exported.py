@@ -32,12 +32,12 @@ from pullback.export.kinds import LARGEST_SIZE
 from pullback.export.reader import MISFITS, is_too_large
 from pullback.export.stripping import strip
 from pullback.primitives.elementwise import convert
-from pullback.runtime.executable import Executable, executable_of
+from pullback.runtime.executable import Binding, Executable, executable_of
 from pullback.transforms.arguments import as_arrays, remember
 from pullback.transforms.calls import jit_p
 from pullback.transforms.custom_vjp import custom_vjp
 from pullback.transforms.derivatives import vjp
-from pullback.transforms.polymorphism import Binding, binding, executable_at, polymorphic_call_p
+from pullback.transforms.polymorphism import binding, executable_at, polymorphic_call_p
 
 # The dtypes that a Python scalar stands for, whichever `jax_enable_x64` would give it.
 _DEFAULT_DTYPES = {
@@ -124,14 +124,15 @@ class Exported:
             if (dtype := self.in_avals[at].dtype) in _DEFAULT_DTYPES.get(type(leaf), ()):
                 leaves[at] = constant(leaf, dtype, True)
         arrays = as_arrays(leaves, lambda at: f"{ArgumentPath(in_tree, at)} of {self.fun_name}")
-        is_opaque = self._needs_stored_vjp and ambient.trace is not ambient.eager
-        return self.out_tree.unflatten(map(to_user, (self._opaque if is_opaque else self._run)(*arrays)))
+        if self._needs_stored_vjp and ambient.trace is not ambient.eager:
+            return self.out_tree.unflatten(self._opaque(*arrays))
+        return self.out_tree.unflatten(map(to_user, self._run(*arrays)))
 
     def _run(self, *arrays: Array) -> Sequence[Array]:
         avals = tuple([array.aval for array in arrays])
         if (sizes := self._bindings.get(avals)) is None:
             remember(self._bindings, avals, sizes := self._fitted(avals))
-        if ambient.trace is not ambient.eager:
+        if ambient.trace is not ambient.eager or settings.is_checked:  # The cached code has no checks.
             if sizes:
                 return polymorphic_call_p.bind(*arrays, jaxpr=self._jaxpr, name=self.fun_name, sizes=sizes)  # type: ignore[no-any-return]
             return jit_p.bind(*arrays, jaxpr=self._jaxpr, name=self.fun_name)  # type: ignore[no-any-return]
@@ -170,7 +171,7 @@ class Exported:
 
         def forward(*arrays: Array) -> Any:
             self.vjp()  # This raises if there is none.
-            return function(*arrays), arrays
+            return self._opaque(*arrays), arrays
 
         run.__name__ = self.fun_name
         function = custom_vjp(run)

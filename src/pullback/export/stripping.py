@@ -1,19 +1,35 @@
 """Takes the Python out of a program, which leaves only primitives that a file can hold."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from pullback.core.dimensions import Dimension, Symbol, symbols_in
 from pullback.core.jaxpr import Jaxpr, JaxprEqn
-from pullback.core.primitive import as_list
+from pullback.core.primitive import Primitive, as_list
 from pullback.core.pruning import dce_jaxpr
 from pullback.core.staging import stage
 from pullback.core.substitution import unknowns_of
 from pullback.core.tracing import Tracer, ambient_set
 from pullback.core.types import ShapedArray
 from pullback.export.catalogue import lookup
+from pullback.primitives.checks import check_elements_p
+from pullback.primitives.slicing import pad
+from pullback.primitives.structure import reshape
 from pullback.transforms.calls import jit_p
+from pullback.transforms.control_flow.while_reversal import new_stack_p
 from pullback.transforms.custom_calls import CustomCall
-from pullback.transforms.custom_vmap import custom_vmap_p
+from pullback.transforms.guards import stand_in_p
+
+# These primitives stay out of the format. Their plain forms have the same derivatives.
+_PLAIN_FORMS: dict[Primitive, Callable[..., Any]] = {
+    # It leaves rows unwritten, through which a file could read the memory of the process.
+    new_stack_p: lambda x, *, slots: pad(
+        reshape(x, (1, *x.shape)), 0, [(0, slots - 1, 0)] + [(0, 0, 0)] * x.ndim
+    ),
+    # It serves only run-time checks.
+    stand_in_p: lambda taken, x: x,
+}
 
 
 class Stripped(NamedTuple):
@@ -31,6 +47,11 @@ def strip(name: str, jaxpr: Jaxpr) -> Stripped:
 
 def _without_dead_code(jaxpr: Jaxpr) -> Jaxpr:
     return dce_jaxpr(jaxpr, True, instantiate=True)[0]
+
+
+def _staged(definition: Callable[..., Any], eqn: JaxprEqn) -> Jaxpr:
+    with ambient_set(fold_constants=False):
+        return stage(lambda *xs: as_list(eqn.primitive, definition(*xs)), [atom.aval for atom in eqn.invars])
 
 
 class _Stripper:
@@ -56,8 +77,8 @@ class _Stripper:
             if "preferred_element_type" in params:  # Without it, the result's dtype follows jax_enable_x64.
                 params["preferred_element_type"] = eqn.outvars[0].aval.dtype
             return eqn.replace(params=params)
-        if primitive is custom_vmap_p:
-            body = params["jaxpr"]
+        if primitive in _PLAIN_FORMS:
+            body = _staged(partial(_PLAIN_FORMS[primitive], **params), eqn)
         else:
             self.lost_rules = True
             body = params["call_jaxpr"] if isinstance(primitive, CustomCall) else self.expansion(eqn)
@@ -78,6 +99,11 @@ class _Stripper:
         where = f"export: {self.name} uses {primitive.name}" + f" at {eqn.source_info}" * bool(
             eqn.source_info
         )
+        if primitive is check_elements_p:
+            raise NotImplementedError(
+                f"{where}, the run-time check of an index, which cannot be stored. Export the function "
+                "outside `checking`."
+            )
         if eqn.effects or "callback" in eqn.params:
             raise NotImplementedError(
                 f"{where}, which calls Python or has effects, and serialization of host callbacks is not "
@@ -88,11 +114,7 @@ class _Stripper:
                 f"{where}, which is not defined by primitives that can be stored. If the primitive is your "
                 "own, define it with mlir.register_lowering and mlir.lower_fun."
             )
-        with ambient_set(fold_constants=False):
-            jaxpr = stage(
-                lambda *xs: as_list(primitive, primitive.expand(*xs, **eqn.params)),
-                [atom.aval for atom in eqn.invars],
-            )
+        jaxpr = _staged(partial(primitive.expand, **eqn.params), eqn)
         expected = [var.aval for var in eqn.outvars]
         if len(expected) != len(jaxpr.outvars) or not all(
             map(ShapedArray.matches, expected, jaxpr.out_avals)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.core import dtypes
-from pullback.core.jaxpr import Atom, Jaxpr, JaxprEqn, Literal, Var
+from pullback.core.jaxpr import Atom, Jaxpr, JaxprEqn, Literal
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array
 from pullback.export.catalogue import lookup
@@ -66,7 +66,7 @@ class Writer:
             id(atom): self._array(atom.aval, atom.array) for atom in atoms if isinstance(atom, Literal)
         }
         constants = dict.fromkeys(arrays.values())
-        defined: list[int | Var] = [
+        defined: list[int | Atom] = [
             *constants,
             *jaxpr.invars,
             *[x for eqn in jaxpr.eqns for x in eqn.outvars],
@@ -74,7 +74,7 @@ class Writer:
         numbers = {value: number for number, value in enumerate(defined)}
 
         def number(atom: Atom) -> int:
-            return numbers[arrays.get(id(atom), atom)]  # type: ignore[index]
+            return numbers[arrays[id(atom)] if id(atom) in arrays else atom]
 
         return {
             "constants": list(constants),
