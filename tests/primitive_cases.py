@@ -24,6 +24,7 @@ from pullback.primitives.windows import Window
 STORED = ANY | {KEY}
 BITS = INTEGER | BOOLEAN
 NO_FLOATS = {law.__name__: "no operand is a float" for law in DERIVATIVE_LAWS}
+NO_OPERANDS = NO_FLOATS | {"vmap_matches_python_loop": "there is no operand to map over"}
 # A vector holds 16 floats or 64 bytes at most, so 17 and 65 leave one element over at every width.
 SHAPES = [(65,), (), (0, 3), (3, 17)]
 
@@ -285,7 +286,16 @@ MOVES = [
             Form(dtype=same_dtype, shape=shape, dimension=axis)
             for shape, axis in [((65,), 0), ((0, 3), 1), ((1,), 0), ((3, 17), 0), ((2, 17, 3), 1)]
         ],
-        exempt=NO_FLOATS | exempt("there is no operand to map over", "vmap_matches_python_loop"),
+        exempt=NO_OPERANDS,
+    ),
+    Case(
+        "dim_as_value",
+        NUMBER,
+        [
+            Form(dim=size, dtype=same_dtype, weak_type=weak)
+            for size, weak in [(65, False), (0, False), (-3, True), (2_000_000_000, True)]
+        ],
+        exempt=NO_OPERANDS,
     ),
     Case(
         "slice",

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
 from math import gcd, prod
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -116,10 +116,10 @@ def _power(x: Size, exponent: Size) -> Size:
 
 
 @lru_cache(maxsize=1 << 14)
-def divide(x: Size, divisor: Size) -> tuple[int, int]:
+def divide(x: Size, divisor: Size) -> tuple[Size, Size]:
     """Return polynomials with `x == quotient * divisor + rest`. For integers that is `divmod`."""
     if not is_symbolic(x, divisor):
-        return divmod(x, divisor)
+        return x // divisor, x % divisor
     if type(divisor) is int:
         parts = {monomial: count // divisor for monomial, count in _terms(x).items()
                  if count % divisor == 0 or not monomial}  # fmt: skip
@@ -172,7 +172,7 @@ class Dimension:
     __slots__ = ("_hash", "terms")
     __array_priority__ = 90
     # `pullback.numpy` supplies this along with the operators of arrays.
-    __jax_array__: Callable[[Dimension], Any]
+    __jax_array__: ClassVar[Callable[[Dimension], Any]]
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), list(map(_order, term[0])))))
@@ -208,9 +208,9 @@ class Dimension:
 
     def __index__(self) -> int:
         raise InconclusiveDimensionOperation(
-            f"The symbolic dimension {self} has no value until the program runs, so Python cannot count, index "
-            "or allocate with it. Use x.shape[0] for len(x), jax.numpy for NumPy and math, and lax.fori_loop or "
-            "lax.scan for a loop."
+            f"The symbolic dimension {self} has no value until the program runs, so Python cannot count, "
+            "index or allocate with it. Use x.shape[0] for len(x), jax.numpy for NumPy and math, and "
+            "lax.fori_loop or lax.scan for a loop."
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -251,7 +251,7 @@ def linear_parts(size: Size, factor: Factor) -> tuple[Size, Size]:
 
 def at_most(x: Size, y: Size) -> bool:
     """Tell whether `x <= y` can be shown to hold for all values of the symbols."""
-    return x <= y if type(x) is type(y) is not Dimension else _is_never_negative(y - x)  # type: ignore[no-any-return]
+    return x <= y if type(x) is type(y) is not Dimension else _is_never_negative(y - x)
 
 
 def is_equal(x: Size, y: Size) -> bool:
@@ -307,21 +307,27 @@ def _positive_part(x: Size) -> Size:
     return common * dimension(Operation("max", x // common, 0))
 
 
+def _smaller(x: Size, y: Size) -> Size:
+    return x - _positive_part(x - y)
+
+
+def _larger(x: Size, y: Size) -> Size:
+    return y + _positive_part(x - y)
+
+
 def smaller(*sizes: Size) -> int:
     """Like `min`, for sizes whose order may not be known."""
-    return (
-        reduce(lambda x, y: x - _positive_part(x - y), sizes) if Dimension in map(type, sizes) else min(sizes)
-    )  # type: ignore[no-any-return]
+    least: int = reduce(_smaller, sizes) if Dimension in map(type, sizes) else min(sizes)
+    return least
 
 
 def larger(*sizes: Size) -> int:
     """Like `max`, for sizes whose order may not be known."""
-    return (
-        reduce(lambda x, y: y + _positive_part(x - y), sizes) if Dimension in map(type, sizes) else max(sizes)
-    )  # type: ignore[no-any-return]
+    most: int = reduce(_larger, sizes) if Dimension in map(type, sizes) else max(sizes)
+    return most
 
 
-def common_divisor(x: Size, y: Size) -> int:
+def common_divisor(x: Size, y: Size) -> Size:
     """Return a divisor of both sizes: for integers, the greatest."""
     if not is_symbolic(x, y):
         return gcd(x, y)
@@ -329,7 +335,7 @@ def common_divisor(x: Size, y: Size) -> int:
         return abs(x)
     terms = [*_terms(x).items(), *_terms(y).items()]
     shared = reduce(operator.and_, [Counter(monomial) for monomial, _ in terms])
-    return abs(_from_terms({tuple(shared.elements()): gcd(*[count for _, count in terms])}))  # type: ignore[no-any-return]
+    return abs(_from_terms({tuple(shared.elements()): gcd(*[count for _, count in terms])}))
 
 
 # Only an empty loop divides by a size of 0, so any quotient will do.

@@ -9,6 +9,7 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.dimensions import (
     Dimension,
+    Size,
     at_most,
     is_symbolic,
     larger,
@@ -72,7 +73,8 @@ def numpy_index(index: Any) -> tuple[Any, ...] | None:
 def select_elements(shape: Shape, index: Any, *, strict: bool, wrap: bool = True) -> Selection:
     """Return what `index` selects in an array of `shape`.
 
-    If `strict`, a literal integer out of bounds is an error, and `checking` looks at the others. If `wrap`, negative ones count from the end.
+    If `strict`, a literal integer out of bounds is an error, and `checking` looks at the others.
+    If `wrap`, negative ones count from the end.
     """
     if isinstance(index, Sequence) and not isinstance(index, tuple | str):
         raise TypeError(
@@ -235,16 +237,17 @@ def _as_span(item: slice, size: int) -> Span:
 
 
 def _symbolic_span(item: slice, size: int) -> Span:
-    start, stop, step = (
+    parts: list[Size] = [
         x if x is None or type(x) is Dimension else operator.index(x)
         for x in (item.start, item.stop, item.step)
-    )
+    ]
+    start, stop, step = parts
     if step == 0:
         raise ValueError("slice step cannot be zero")
     step = 1 if step is None else step
     if step < 0:  # The same positions, counted from the other end.
-        ends = (None if end is None else -1 - end for end in (start, stop))
-        first, length, _ = _symbolic_span(slice(*ends, -step), size)
+        start, stop = (None if end is None else -1 - end for end in (start, stop))
+        first, length, _ = _symbolic_span(slice(start, stop, -step), size)
         return Span(size - 1 - first, length, step)
     first = 0 if start is None else larger(start + size, 0) if start < 0 else start
     last = size if stop is None else stop + size if stop < 0 else smaller(stop, size)

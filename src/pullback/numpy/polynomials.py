@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from pullback.core import dtypes
-from pullback.core.dimensions import is_symbolic, larger
+from pullback.core.dimensions import at_most, is_symbolic, larger
 from pullback.core.values import Array, ArrayLike, constant
 from pullback.numpy import linalg
 from pullback.numpy.arguments import static_integer
@@ -98,7 +98,7 @@ def polymul(a1: ArrayLike, a2: ArrayLike, *, trim_leading_zeros: bool = False) -
     factors = [_vector("polymul", p) for p in promote_dtypes("polymul", a1, a2, widen=dtypes.inexact_dtype)]
     if trim_leading_zeros:
         factors = [_trimmed("polymul", p) for p in factors]
-    first, second = (p if p.size else _padded(p, 1) for p in factors)
+    first, second = (p if at_most(1, p.size) else _padded(p, larger(1 - p.size, 0)) for p in factors)
     return convolve(first, second)
 
 

@@ -102,7 +102,10 @@ def interp(
             take(table, segments + step, mode="clip") for table in (knots, heights) for step in (0, 1)
         ]
         is_step = start == end
-        out = where(is_step, high, low + (at - start) / select(is_step, 1, end - start) * (high - low))
+        ahead = at - start
+        if not at_most(2, knots.size):  # With one knot `x` does not matter, so its NaNs reach no gradient.
+            ahead = select(full(segments.aval, knots.size) > 1, ahead, 0)
+        out = where(is_step, high, low + ahead / select(is_step, 1, end - start) * (high - low))
     for beyond, value, end_value in (at < knots[0], left, heights[0]), (at > knots[-1], right, heights[-1]):
         if period is None and not isinstance(value, str):
             out = where(beyond, end_value if value is None else value, out)

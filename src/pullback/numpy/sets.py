@@ -172,6 +172,9 @@ def _found(values: Array, ordered: Array) -> tuple[Array, Array]:
     places = searchsorted_p.apply(ordered, values, side="left")
     if not ordered.size:
         return full(array_type(values.shape, dtypes.BOOL), False), places
+    if not at_most(1, ordered.size):  # A symbolic size may turn out to be 0, which leaves nothing to take.
+        padded = concatenate([ordered, full(array_type((1,), ordered.dtype), 0)], 0)
+        return (places < ordered.size) & (take(padded, places, mode="clip") == values), places
     return take(ordered, places, mode="clip") == values, places
 
 

@@ -222,7 +222,7 @@ def index_dtype(size: int) -> DType:
 
 def holds_positions(dtype: DType, size: int) -> bool:
     """Tell whether an integer dtype can number `size` elements. A symbolic size counts as below 2**31."""
-    return (is_symbolic(size) and dtype.itemsize >= 4) or size - 1 <= dtypes.extremes(dtype)[1]
+    return (is_symbolic(size) and dtype.itemsize >= 4) or size - 1 <= int(dtypes.extremes(dtype)[1])
 
 
 def wrap_negative(indices: Array, size: int) -> Array:

@@ -295,7 +295,7 @@ class SearchSorted(Builtin):
         length, rank = keys[0].shape[-1], len(keys[0].shape) - 1
 
         def step(_: Expr, state: list[Tensor]) -> list[Tensor]:
-            _, reach, counts = state
+            reach, counts = state[1:]
             half = (reach[()] >> 1) + (reach[()] & 1)
 
             def element(at: Indices) -> Expr:

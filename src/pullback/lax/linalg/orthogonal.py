@@ -91,6 +91,10 @@ class ReflectorsApplied(Solver):
             raise self.mismatch(remedy, a, scales, c)
         return [(c, dtype)]
 
+    def _defined(self, results: Any, params: dict[str, Any], *operands: Array) -> Any:
+        # A symbolic number of reflectors may turn out to be 0, and their product is then the identity.
+        return super()._defined(results, params, *operands) if operands[1].size else [operands[2]]
+
     def by_library(
         self, batch: Shape, a: Array, scales: Array, c: Array, *, left: bool, transpose: bool
     ) -> list[Array]:

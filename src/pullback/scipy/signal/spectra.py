@@ -10,7 +10,7 @@ import numpy as np
 
 import pullback.numpy as jnp
 from pullback.core import dtypes
-from pullback.core.dimensions import larger
+from pullback.core.dimensions import is_equal, is_symbolic, larger
 from pullback.core.dtypes import DType
 from pullback.core.values import Array, ArrayLike, constant
 from pullback.numpy.arguments import as_axis, static_integer
@@ -128,7 +128,7 @@ def stft(
         raise ValueError(
             f"stft: Unknown boundary option {boundary!r}. Use None or one of {list(_BOUNDARIES)}."
         )
-    if not signal.size:
+    if is_equal(signal.size, 0):
         return signal.real, signal.real, signal.astype(dtypes.complex_dtype(signal.dtype))
     signal = jnp.moveaxis(signal, axis, -1)
     cut = _segments("stft", window, nperseg, noverlap, nfft, signal.shape[-1], signal)
@@ -179,7 +179,13 @@ def istft(
 
 def _median_power(powers: Array) -> Array:
     """Return the median over segments, divided by what it is on average for exponential draws of mean 1."""
-    bias = sum((-1) ** term / (term + 1) for term in range((powers.shape[-2] - 1) // 2 * 2 + 1))
+    count = (powers.shape[-2] - 1) // 2 * 2 + 1
+    bias: Array | float
+    if is_symbolic(count):
+        terms = iota(dtypes.real_dtype(powers.dtype), (larger(count, 0),), 0)
+        bias = ((1 - 2 * (terms % 2)) / (terms + 1)).sum()
+    else:
+        bias = sum((-1) ** term / (term + 1) for term in range(count))
     middle = jnp.median(powers.real, -2)
     return (middle + 1j * jnp.median(powers.imag, -2) if powers.dtype in dtypes.COMPLEX else middle) / bias
 
@@ -203,7 +209,7 @@ def _averaged(
         )
     xs = [jnp.moveaxis(x, axis, -1) for x in promote_dtypes(name, *signals, widen=dtypes.inexact_dtype)]
     outer, length = jnp.broadcast_shapes(*[x.shape[:-1] for x in xs]), larger(*[x.shape[-1] for x in xs])
-    if not all(x.size for x in xs):
+    if any(is_equal(x.size, 0) for x in xs):
         shape = (*outer, min(x.shape[-1] for x in xs))
         nothing = jnp.moveaxis(jnp.zeros(shape, dtypes.real_dtype(xs[0].dtype)), -1, axis)
         return nothing, nothing
