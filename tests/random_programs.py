@@ -81,8 +81,8 @@ class Program(NamedTuple):
     inputs: tuple
     steps: tuple
     results: tuple
-    # "symbolic" maps the program over one or two axes of symbolic size, "sliced" keeps a corner of each result,
-    # and "checked" compiles it with checks.
+    # "symbolic" maps the program over one or two axes of symbolic size, "sliced" keeps a corner of each
+    # result, and "checked" compiles it with checks.
     twist: str = ""
 
 
@@ -139,7 +139,7 @@ def generate(seed):
     results = tuple((step.name, at) for step in wanted for at in range(rng.randint(1, 4) if step.body else 1))
     cpu = rng.choice(["", "", "", "x86-64-v3", "x86-64-v3", "x86-64-v2"])
     twists = ["", "", "sliced", "checked"] + ["symbolic"] * 2 * (scale != "large" and mode != "vmap")
-    return Program(mode, cpu, inputs, steps, results, os.environ.get("TWIST") or rng.choice(twists))
+    return Program(mode, cpu, inputs, steps, results, rng.choice(twists))
 
 
 def tamed(x):
@@ -170,14 +170,14 @@ def look_up(values, reference):
     return values[name][number % len(values[name])]
 
 
-def run_steps(steps, values, mode):
+def run_steps(steps, values):
     values = dict(values)
     for step in steps:
         operands = [look_up(values, reference) for reference in step.references]
         if step.dtype:
             operands[0] = converted(operands[0], step.dtype)
         if step.operation in CONTROL:
-            values[step.name] = run_control(step, operands, values, mode)
+            values[step.name] = run_control(step, operands, values)
             continue
         function, growth = OPERATIONS[step.operation]
         x, y = operands[0], converted(operands[-1], operands[0].array.dtype)
@@ -189,7 +189,7 @@ def run_steps(steps, values, mode):
     return values
 
 
-def run_control(step, operands, values, mode):
+def run_control(step, operands, values):
     rng = Random(step.seed)
     carries = [within(operand, CARRY_BOUND).array for operand in operands]
 
@@ -197,7 +197,7 @@ def run_control(step, operands, values, mode):
         """Return new carries, which may be the old ones in another order, and one more value."""
         rng = Random(step.seed + variant)
         arguments = [Bounded(x, CARRY_BOUND) for x in (*carries, *others)]
-        inside = run_steps(step.body[: len(step.body) - variant], values | {step.name: arguments}, mode)
+        inside = run_steps(step.body[: len(step.body) - variant], values | {step.name: arguments})
         own = [value for name in inside if name >= step.name for value in inside[name]]
         last, results = own[-1], []
         for carry in carries:
@@ -228,7 +228,7 @@ def run_control(step, operands, values, mode):
             lambda carries, variant=variant: body(carries, variant=variant)[0] for variant in variants
         ]
         carries = lax.switch(data % len(branches), branches, carries)
-    elif step.operation == "fori" or mode == "vjp":
+    elif step.operation == "fori":
         carries = lax.fori_loop(0, length, lambda at, carries: body(carries, jnp.int32(at))[0], carries)
     else:
         advance = lambda state: (state[0] + 1, body(state[1], state[0])[0])
@@ -239,7 +239,7 @@ def run_control(step, operands, values, mode):
 def as_function(program):
     def function(*inputs):
         values = {name: [Bounded(x, INPUT_BOUND)] for name, x in enumerate(inputs)}
-        values = run_steps(program.steps, values, program.mode)
+        values = run_steps(program.steps, values)
         results = [look_up(values, reference).array for reference in program.results]
         return list(map(corner, results)) if program.twist == "sliced" else results
 

@@ -207,3 +207,17 @@ def test_shapecheck_proves_a_shape_without_running():
         pb.shapecheck(["(n,)", "(m,)"], "(n + m,)")(joined)
     with pytest.raises(TypeError, match="no result of one shape for all sizes"):
         pb.shapecheck(["(n,)", "(m,)"], "(n,)")(lambda x, y: x + y)
+
+
+@pytest.mark.parametrize(
+    "function, text, shape",
+    [
+        (lambda x: jnp.sort(x, 0), "(5 - n, m)", (2, 3)),
+        (lambda x: jnp.sin(x).T @ x, "(m - n, n)", (4, 3)),
+        (lambda x: pb.vmap(newton)(x[1:]), "(n,)", (1,)),
+        (pb.vmap(lambda rows: lax.map(jnp.sin, rows, batch_size=2)), "(n, n, 3)", (3, 3, 3)),
+    ],
+)
+def test_a_size_may_be_a_difference_or_nothing(function, text, shape):
+    x = np.random.default_rng(0).random(shape, np.float32)
+    np.testing.assert_allclose(pb.jit(function, shapes=[text])(x), function(x), rtol=1e-5)

@@ -168,7 +168,10 @@ def _tiled(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor:
         moved = typical(operand.size) * (k.home([operand]) is k.block) * (column.left + column.right != 1)
         return multiplications + 0.4 * moved + 0.6 * typical(prod(shape)) * (column.out != 1)
 
-    column = min((axis for axis in reversed(kept) if bool(axis.left) != bool(axis.right)), key=cost)
+    # Behind its views an operand may turn out to be a broadcast, which leaves nothing to reuse.
+    if not (candidates := [axis for axis in reversed(kept) if bool(axis.left) != bool(axis.right)]):
+        return _summed(k, shape, domain, x, y)
+    column = min(candidates, key=cost)
     position = kept.index(column)
     if column.left:
         kept, summed = [axis.swapped() for axis in kept], [axis.swapped() for axis in summed]

@@ -31,7 +31,7 @@ def verify(program: Program, stage: str) -> None:
                 )
                 require(all(part.op != "read" for part in statement.parts), "a read has not become a load")
                 # Not all that is true of symbolic sizes can be shown, so those get a spot check.
-                inside = typical(offset.low) >= 0 and typical(offset.high) < typical(statement.tensor.size)
+                inside = typical(offset.low) >= 0 and typical(statement.tensor.size - offset.high) > 0
                 require(
                     inside or guard.op != "constant" or not guard.attribute,
                     "an unguarded store may be out of bounds",

@@ -374,4 +374,6 @@ def _typical(size: Dimension, assumed: int) -> Any:
         lower, upper = ([typical(x, assumed) for x in bounds] for bounds in (symbol.lower, symbol.upper))
         return max(*lower, min(assumed, *upper))
 
-    return _evaluate(size, value_of)
+    # A size such as `m - n` may come out as nothing or less, which would spoil any estimate.
+    value = _evaluate(size, value_of)
+    return value if value > 0 or at_most(size, 0) else 1

@@ -117,7 +117,7 @@ def _block(
     across = max(adjacent, key=lambda axis: typical(index.extent(axis)), default=None)
     if across is None or tensor.dtype in dtypes.COMPLEX or tensor.dtype.itemsize < 4:
         return None
-    fits = min(typical(index.extent(along)), typical(index.extent(across)))
+    fits = max(min(typical(index.extent(along)), typical(index.extent(across))), 1)
     size = min(1 << fits.bit_length() - 1, machine.vector_bytes // tensor.dtype.itemsize)
     return (across, size) if fits >= _SMALLEST_BLOCK and index.is_within(offset, tensor.size) else None
 

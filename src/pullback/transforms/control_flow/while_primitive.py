@@ -6,13 +6,14 @@ Its transpose rule is in `while_reversal.py`.
 
 from collections.abc import Sequence
 from itertools import compress
+from math import prod
 from typing import Any
 
 from pullback.compiler.builder import Builder
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
 from pullback.core.config import settings
-from pullback.core.dimensions import typical
+from pullback.core.dimensions import at_most, is_symbolic, typical
 from pullback.core.jaxpr import Jaxpr, JaxprEqn, Var, jaxpr_as_fun, per_jaxpr, subjaxprs
 from pullback.core.lists import Flags, any_of, cut, interleave, partition, settle
 from pullback.core.primitive import BatchAxis, builtin, builtin_primitives
@@ -43,6 +44,7 @@ from pullback.transforms.partial_eval import PartialEvalTrace, split_jaxpr
 # Members of a batch that loop together: enough for a few vectors to hide each other's latency, and few enough
 # that they seldom wait long for the slowest.
 _TILE = 64
+_LARGEST_PADDED_MEMBER = 128
 
 
 def operand_groups(operands: Sequence[Any], params: Params) -> list[list[Any]]:
@@ -113,20 +115,17 @@ class While(HigherOrder):
         if test_dim is None:
             consts, carries = cut(args, len(test_dims + body_dims))
             carries = to_front(axis, carries, carry_dims, flags)
-            return self.bind(*consts, *carries, **while_params(batched_test, batched(flags)[0])), front_dims(
-                flags
-            )
+            outs = self.bind(*consts, *carries, **while_params(batched_test, batched(flags)[0]))
+            return outs, front_dims(flags)
         flags = batched_flags(test_dims + body_dims) + (True,) * len(carry_dims)
         args = to_front(axis, args, dims, flags)
-        tiled = (
-            typical(axis.size) >= 2 * _TILE
-            and axis.name is NO_AXIS_NAME
-            and _is_plain(test)
-            and _is_plain(body)
-        )
-        return (_tile_by_tile if tiled else _until_all_finish)(axis, args, flags, params), [0] * len(
-            carry_dims
-        )
+        # A symbolic batch may be far smaller than a tile, so its padding must be cheap.
+        member = sum(typical(prod(x.shape[1:])) for x in compress(args, flags))
+        pays = member <= _LARGEST_PADDED_MEMBER if is_symbolic(axis.size) else axis.size >= 2 * _TILE
+        pays = pays and at_most(1, axis.size)
+        tiled = pays and axis.name is NO_AXIS_NAME and _is_plain(test) and _is_plain(body)
+        run = _tile_by_tile if tiled else _until_all_finish
+        return run(axis, args, flags, params), [0] * len(carry_dims)
 
     def prune(self, eqn: JaxprEqn, used: Sequence[bool]) -> JaxprEqn:
         test, body = eqn.params["cond_jaxpr"], eqn.params["body_jaxpr"]
