@@ -67,7 +67,9 @@ def test_compilations_are_logged_on_request(caplog):
         with jax.log_compiles():
             f(2), f(2.0), f(3.0)
     assert caplog.messages == [
-        "Finished native compilation of <lambda> for [ShapedArray(float32[], weak_type=True)]"
+        "Compiling <lambda> again: the argument x was weakly typed int32[] and is now weakly typed "
+        "float32[].",
+        "Finished native compilation of <lambda> for [ShapedArray(float32[], weak_type=True)]",
     ]
 
 

@@ -1,4 +1,4 @@
-"""Meshes, shardings, pmap and shard_map on the one device. Texts and attributes are JAX 0.12.2's."""
+"""Meshes, shardings, pmap and shard_map on one device. Texts and attributes are JAX 0.12.2's."""
 
 import copy
 import pickle
@@ -84,7 +84,7 @@ def test_shard_map_names_the_axes_of_the_mesh():
     @jax.shard_map(mesh=MESH, in_specs=(P("a", "b"), P()), out_specs=P("a", None))
     def f(x, scale):
         assert jax.get_abstract_mesh().manual_axes == ("a", "b")
-        return lax.all_gather(lax.psum(x * x, ("a", "b")), "b", axis=1, tiled=True) * scale
+        return lax.all_gather(lax.psum(x * x, ("a", "b")), "b", axis=1, tiled=True, to="invarying") * scale
 
     assert f(X, 2.0).sharding == ROWS
     np.testing.assert_array_equal(jax.jit(f)(X, 2.0), 2 * X * X)
@@ -104,7 +104,7 @@ def test_one_process_agrees_with_itself():
     np.testing.assert_array_equal(multihost_utils.broadcast_one_to_all(jnp.asarray(X)), X)
 
 
-SEVERAL = "devices, but pullback has one"
+SEVERAL = "devices, but has 1"
 
 
 @pytest.mark.parametrize(
@@ -112,12 +112,10 @@ SEVERAL = "devices, but pullback has one"
     [
         (lambda: jax.pmap(jnp.sin)(X), ValueError, SEVERAL),
         (lambda: jax.make_mesh((2,), ("a",)), ValueError, SEVERAL),
-        (lambda: Mesh(jax.devices() * 2, "a"), ValueError, SEVERAL),
+        (lambda: Mesh(jax.devices() * 2, "a"), ValueError, "different devices"),
         (lambda: mesh_utils.create_device_mesh((1, 4)), ValueError, SEVERAL),
         (lambda: jax.device_put(np.ones((1, 6)), WIDE), ValueError, SEVERAL),
-        (lambda: jax.shard_map(jnp.sin, mesh=WIDE.mesh, out_specs=P())(X), ValueError, SEVERAL),
-        (lambda: jax.shard_map(lambda x: x, mesh=WIDE.mesh, out_specs=None)(X), ValueError, SEVERAL),
-        (lambda: jax.config.update("jax_num_cpu_devices", 2), ValueError, SEVERAL),
+        (lambda: jax.shard_map(jnp.sin, mesh=WIDE.mesh, in_specs=P(), out_specs=P())(X), ValueError, SEVERAL),
         (lambda: Mesh(jax.devices(), ("a", "b")), ValueError, "a different name and a type for each axis"),
         (lambda: NamedSharding(MESH, P("c")), ValueError, "not found in mesh"),
         (lambda: NamedSharding(MESH, P("a", "a")), ValueError, "duplicate entries"),

@@ -50,6 +50,7 @@ from pullback.transforms.placement import (
     device_put,
     effects_barrier,
     make_array_from_callback,
+    make_array_from_process_local_data,
     make_array_from_single_device_arrays,
     reshard,
 )
@@ -95,8 +96,8 @@ numpy_rank_promotion = _Option(
 )
 
 _LOADED_ON_USE = """
-    ad_checkpoint custom_batching custom_derivatives debug dlpack experimental export extend flatten_util
-    image interpreters nn ops random scipy sharding stages test_util
+    ad_checkpoint custom_batching custom_derivatives debug distributed dlpack experimental export extend
+    flatten_util image interpreters nn ops random scipy sharding stages test_util
 """.split()
 _FUNCTIONS_LOADED_ON_USE = {"explain": "inspect.kernels", "latex": "inspect.latex"}
 

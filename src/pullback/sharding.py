@@ -1,4 +1,4 @@
-"""Meshes and shardings. There is one device, so every axis of a `Mesh` has size 1."""
+"""Meshes and shardings."""
 
 from pullback.core.meshes import (
     AbstractMesh,
@@ -10,9 +10,11 @@ from pullback.core.meshes import (
     use_abstract_mesh,
 )
 from pullback.core.shardings import NamedSharding, PartitionSpec, Sharding, SingleDeviceSharding
+from pullback.core.types import ManualAxisType
 from pullback.transforms.placement import auto_axes, reshard
 
 __all__ = [
-    "AbstractMesh", "AxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding", "SingleDeviceSharding",
-    "auto_axes", "get_abstract_mesh", "get_mesh", "reshard", "set_mesh", "use_abstract_mesh",
+    "AbstractMesh", "AxisType", "ManualAxisType", "Mesh", "NamedSharding", "PartitionSpec", "Sharding",
+    "SingleDeviceSharding", "auto_axes", "get_abstract_mesh", "get_mesh", "reshard", "set_mesh",
+    "use_abstract_mesh",
 ]  # fmt: skip

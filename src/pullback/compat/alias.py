@@ -130,8 +130,10 @@ def _top_level_names() -> Iterator[tuple[str, Any]]:
                 yield name, value
 
 
-def _submodule(name: str) -> ModuleType:
+def _submodule(name: str) -> Any:
     """Import `jax.<name>` when it is first used as an attribute."""
+    if name in sys.modules["pullback"]._FUNCTIONS_LOADED_ON_USE:
+        return getattr(sys.modules["pullback"], name)
     if not name.isidentifier() or name.startswith("__") or _provider(name) is None:
         reason = removed.advice(f"jax.{name}") or "pullback does not provide it"
         raise AttributeError(f"module 'jax' has no attribute {name!r}: {reason}")

@@ -60,6 +60,8 @@ class Builder:
         self.root = self.block = Block(None)
         self.hosted: list[Hosted] = []
         self.symbols: dict[str, int] = {}
+        # Inside a `shard_map`, the devices that run the current block.
+        self.team: Any = None
 
     def inline(self, jaxpr: Jaxpr, operands: Sequence[Tensor]) -> list[Tensor]:
         """Add the equations of a program and return its results. The runtime supplies this."""
@@ -106,6 +108,8 @@ class Builder:
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         """Return the same elements, in row-major order, under another shape."""
+        if not x.size:
+            return self.full(shape, 0, x.dtype)
         return self.compute(shape, lambda at: x[index.unflatten(index.flatten(at, shape), x.shape)])
 
     def concatenate(self, parts: Sequence[Tensor], axis: int) -> Tensor:
@@ -263,6 +267,7 @@ class Builder:
         initial: Sequence[Tensor | ShapedArray],
         step: Callable[[Expr, list[Tensor]], Sequence[Tensor]],
         independent: bool = False,
+        together: bool = False,
     ) -> list[Tensor]:
         """Return the carries after `steps` calls of `step(counter, carries)`.
 
@@ -274,7 +279,7 @@ class Builder:
             carries = [Tensor(body.block, x.shape, dtypes.storage_dtype(x.dtype)) for x in initial]
             body.results = step(counter, carries)
         starts = [x if isinstance(x, Tensor) else None for x in initial]
-        loop = Repeat(self.block, counter if steps else None, starts, carries, body, independent)
+        loop = Repeat(self.block, counter if steps else None, starts, carries, body, independent, together)
         for start in filter(None, starts):
             self._overwrites(loop, start)
         self.block.nodes.append(loop)

@@ -205,11 +205,14 @@ class Repeat(Node):
         carries: Sequence[Tensor],
         body: Body,
         independent: bool,
+        together: bool,
     ) -> None:
         super().__init__(block)
         self.counter, self.initial, self.carries, self.body = counter, initial, carries, body
         # Whether the steps touch separate parts of the carries, and so may run on several threads.
         self.independent = independent
+        # Whether they must all run at once, as devices that exchange arrays.
+        self.together = together
         self.outputs = [Tensor(block, carry.shape, carry.dtype) for carry in carries]
 
 

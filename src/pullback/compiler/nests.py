@@ -79,7 +79,8 @@ class _Nests:
             body = self.body(node.body, node.carries)
             if node.counter is None:
                 return [*statements, While(node.carries[0], body)]
-            return [*statements, Loop(node.counter, body, int(node.independent), is_block=True)]
+            loop = Loop(node.counter, body, int(node.independent), is_block=True, together=node.together)
+            return [*statements, loop]
         return statements
 
     def kernel(self, kernel: Kernel) -> Statement:

@@ -24,6 +24,7 @@ from pullback.compiler.graph import (
 from pullback.compiler.index import index
 from pullback.compiler.statements import (
     Copy,
+    Exchange,
     Fence,
     HostCall,
     LibraryCall,
@@ -178,11 +179,8 @@ class _Printer:
             head = f"{self.tensors(node.outputs)} = {kind} of {self.tensors(node.inputs)}"
             self.statements(head, [node.statement])
         elif isinstance(node, Repeat):
-            kind = (
-                "while"
-                if node.counter is None
-                else f"{'independent ' * node.independent}{self.expr(node.counter)}"
-            )
+            order = "together " if node.together else "independent " * node.independent
+            kind = "while" if node.counter is None else f"{order}{self.expr(node.counter)}"
             carries = f"{self.tensors(node.carries)} from {self.tensors(node.initial)}"
             self.body(f"{self.tensors(node.outputs)} = repeat {kind} carrying {carries}", node.body)
         else:
@@ -232,6 +230,9 @@ class _Printer:
             tensors = self.tensors([statement.target, statement.source])
             offsets = self.exprs(statement.offsets)
             self.line(f"transpose {statement.size} of {tensors} at {offsets} rows {statement.row_strides}")
+        elif isinstance(statement, Exchange):
+            operands = self.tensors([statement.source, statement.routes])
+            self.line(f"{self.tensor(statement.target)} = {'deal' if statement.deals else 'send'} {operands}")
         elif isinstance(statement, Fence):
             self.line("fence")
         elif isinstance(statement, LibraryCall):

@@ -49,6 +49,7 @@ class Stacks:
         def write(row: Tensor, column: int | None, at: Sequence[Expr]) -> tuple[Sequence[Expr], Expr, None]:
             return _indices([position, *at], column, row.shape), row[at], None
 
+        stacks = list(stacks)
         for row, (number, column) in zip(rows, self.places, strict=True):
             stacks[number] = self.k.update(
                 stacks[number], row.shape, partial(write, row, column), distinct=range(len(row.shape))

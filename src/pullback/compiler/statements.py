@@ -152,6 +152,8 @@ class Loop(Statement):
     limit: Expr | None = None
     # Whether threads are worth waking, where that depends on symbolic sizes.
     shared_if: Expr | None = None
+    # Whether each step is a device, and so needs a thread of its own.
+    together: bool = False
 
     @property
     def children(self) -> Sequence[Statement]:
@@ -291,6 +293,28 @@ class HostCall(Statement):
     @cached_property
     def work(self) -> int:
         return 10_000
+
+
+@dataclass(eq=False)
+class Exchange(Statement):
+    """Sends `source` to other devices, and fills each row of `target` with what one device sent.
+
+    `routes[device]` has the source of each row and then as many readers, with -1 for none. If it `deals`,
+    each reader gets its own row of `source`.
+    """
+
+    source: Tensor
+    target: Tensor
+    routes: Tensor
+    deals: bool
+
+    def own_accesses(self) -> Iterable[Access]:
+        reads = Access(self.source, None, False), Access(self.routes, None, False)
+        return *reads, Access(self.target, None, True)
+
+    @cached_property
+    def work(self) -> int:
+        return self.target.size + 2000 * self.routes.shape[-1]
 
 
 @dataclass(eq=False)

@@ -8,8 +8,6 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import takewhile
 from typing import Any
 
-from pullback.core.devices import CPU, require_one_device
-
 
 class Settings(threading.local):
     """Class attributes are the process-wide values; instance attributes are one thread's overrides."""
@@ -51,7 +49,6 @@ _NAMES = list(takewhile(lambda name: name != "mesh", Settings.__annotations__))
 _CHOICES: dict[str, tuple[object, ...]] = {
     "numpy_dtype_promotion": ("standard", "strict"),
     "numpy_rank_promotion": ("allow", "warn", "raise"),
-    "default_device": (None, "cpu", CPU),
     "debug_key_reuse": (False,),
     "default_prng_impl": ("threefry2x32",),
     "platforms": (None, "", "cpu"),
@@ -100,8 +97,10 @@ def changed_settings(old_key: object, new_key: object) -> list[tuple[str, Any, A
 def _checked(name: str, value: Any) -> Any:
     if name in _CHOICES and value not in _CHOICES[name]:
         raise ValueError(f"config: jax_{name} cannot be {value!r}. Choose one of {_CHOICES[name]}.")
+    if name == "default_device" and getattr(value, "platform", value) not in (None, "cpu"):
+        raise ValueError(f"config: jax_default_device cannot be {value!r}. Take one from jax.devices().")
     if name == "num_cpu_devices":
-        require_one_device("config: jax_num_cpu_devices", value := int(value))
+        return int(value)
     return bool(value) if isinstance(getattr(Settings, name), bool) else value
 
 

@@ -1,7 +1,12 @@
-"""The one device that holds every array: this process's CPUs, with the host's memory."""
+"""Devices: threads of this process that share its memory, or one for each process of a job."""
 
+import os
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from pullback.core.config import settings
 
 
 class Memory(NamedTuple):
@@ -41,32 +46,55 @@ class Device:
         return f"{self.platform.capitalize()}Device(id={self.id})"
 
 
-CPU = Device()
+@dataclass
+class Job:
+    """This process's place among those that share the devices, and the device of its ordinary arrays."""
+
+    size: int = 1
+    device: Device = Device()
 
 
-def require_one_device(name: str, count: int) -> None:
-    """Raise if the call `name` needs more devices than there are."""
-    if count > 1:
-        raise ValueError(
-            f"{name} requires {count} devices, but pullback has one, which runs each program on all cores. "
-            "Use axes of size 1, or map with jax.vmap(..., axis_name=...), under which collectives work too."
+job = Job()
+
+
+def threads_asked_for() -> int:
+    """Return how many devices the settings give this process."""
+    if settings.num_cpu_devices > 0:
+        return settings.num_cpu_devices
+    counts = re.findall(r"--xla_force_host_platform_device_count=(\d+)", os.environ.get("XLA_FLAGS", ""))
+    return max(int(counts[-1]), 1) if counts else 1
+
+
+def first_devices(name: str, count: int, among: Sequence[Device] | None = None) -> list[Device]:
+    """Return as many devices as the call `name` needs."""
+    available = devices() if among is None else list(among)
+    if count > len(available):
+        remedy = (
+            f'Call jax.config.update("jax_num_cpu_devices", {count}) first, or use fewer.'
+            if among is None and job.size == 1
+            else "Use fewer, or supply more."
         )
+        raise ValueError(f"{name} requires {count} devices, but has {len(available)}. {remedy}")
+    return available[:count]
 
 
 def devices(backend: str | None = None) -> list[Device]:
-    """Return the devices of a backend. There is one, which runs a program on all cores."""
-    if backend not in (None, CPU.platform):
+    """Return the devices of all processes. Unless more are asked for there is one, which uses all cores."""
+    if backend not in (None, job.device.platform):
         raise RuntimeError(f"Unknown backend: {backend!r} requested, but pullback runs only on 'cpu'.")
-    return [CPU]
+    if job.size > 1:
+        return [Device(rank, process_index=rank) for rank in range(job.size)]
+    return list(map(Device, range(threads_asked_for())))
 
 
 def local_devices(
     process_index: int | None = None, backend: str | None = None, host_id: int | None = None
 ) -> list[Device]:
-    """Return the devices of one process. `host_id` is an older name for `process_index`."""
-    if process_index or host_id:
-        raise ValueError(f"local_devices: Unknown process_index {process_index or host_id}. There is only 0.")
-    return devices(backend)
+    """Return the devices of a process, by default this one. `host_id` is an older name for its index."""
+    process = next(x for x in (process_index, host_id, job.device.process_index) if x is not None)
+    if not 0 <= process < job.size:
+        raise ValueError(f"local_devices: Unknown process_index {process}. There are {job.size} processes.")
+    return [device for device in devices(backend) if device.process_index == process]
 
 
 def device_count(backend: str | None = None) -> int:
@@ -91,4 +119,4 @@ def process_count(backend: str | None = None) -> int:
 
 def default_backend() -> str:
     """Return the name of the platform that programs are compiled for."""
-    return CPU.platform
+    return job.device.platform

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from pullback.core.config import set_for_thread, settings
-from pullback.core.devices import CPU, Device, require_one_device
+from pullback.core.devices import Device, first_devices, job
 
 
 class AxisType(enum.Enum):
@@ -99,27 +99,39 @@ class AbstractMesh(MeshAxes):
 class Mesh(MeshAxes):
     """An array of devices with a name for each axis. `with mesh:` lets bare `PartitionSpec`s refer to it."""
 
-    is_multi_process = False
-
     def __init__(self, devices: Any, axis_names: Sequence[Hashable], axis_types: AxisTypes = None) -> None:
         self.devices = np.array(devices, object)
         super().__init__(self.devices.shape, axis_names, axis_types)
-        require_one_device("Mesh", self.devices.size)
-        if not self.empty and self.local_devices != [CPU]:
-            raise ValueError(f"Mesh takes an array of the devices in jax.devices(), not {devices!r}.")
+        self.flat_devices: tuple[Device, ...] = () if self.empty else tuple(self.devices.flat)
+        if len({each for each in self.flat_devices if isinstance(each, Device)}) != self.size:
+            raise ValueError(f"Mesh takes an array of different devices from jax.devices(), not {devices!r}.")
         self._outer: list[Any] = []
+
+    def _identity(self) -> tuple[object, ...]:
+        return *super()._identity(), self.flat_devices
 
     @property
     def local_devices(self) -> list[Device]:
-        return [] if self.empty else list(self.devices.flat)
+        return [device for device in self.flat_devices if device.process_index == job.device.process_index]
+
+    @property
+    def is_multi_process(self) -> bool:
+        return len(self.local_devices) < self.size
 
     @property
     def device_ids(self) -> Any:
-        return np.reshape([device.id for device in self.local_devices], self.axis_sizes)
+        return np.reshape([device.id for device in self.flat_devices], self.axis_sizes)
 
     @property
-    def local_mesh(self) -> Self:
-        return self
+    def local_mesh(self) -> Mesh:
+        if not self.is_multi_process:
+            return self
+        return Mesh(np.full([1] * len(self.axis_names), job.device), self.axis_names, self.axis_types)
+
+    def coordinates(self, device: Device) -> dict[Hashable, int]:
+        """Return a device's position along each axis."""
+        place = np.unravel_index(self.flat_devices.index(device), self.axis_sizes)
+        return dict(zip(self.axis_names, map(int, place), strict=True))
 
     def __enter__(self) -> Self:
         self._outer.append(set_for_thread("resource_mesh", self))
@@ -141,10 +153,19 @@ def make_mesh(
     devices: Sequence[Device] | None = None,
 ) -> Mesh:
     """Return a mesh of this shape, whose axes are explicit unless `axis_types` says otherwise."""
-    require_one_device("make_mesh", prod(axis_sizes))
     types = [AxisType.Explicit] * len(axis_sizes) if axis_types is None else axis_types
-    return Mesh(
-        np.array([CPU] if devices is None else devices, object).reshape(axis_sizes), axis_names, types
+    chosen = first_devices("make_mesh", prod(axis_sizes), devices)
+    return Mesh(np.array(chosen, object).reshape(axis_sizes), axis_names, types)
+
+
+def with_devices(name: str, mesh: MeshAxes) -> Mesh:
+    """Give an abstract mesh the devices of the current one, if that fits, or else the first ones."""
+    if isinstance(mesh, Mesh):
+        return mesh
+    if get_mesh().shape_tuple == mesh.shape_tuple:
+        return get_mesh()
+    return make_mesh(
+        mesh.axis_sizes, mesh.axis_names, mesh.axis_types, devices=first_devices(name, mesh.size)
     )
 
 

@@ -44,6 +44,8 @@ class Primitive:
     # Whether a library does the work eagerly. Compiled code then calls that where lowering needs the value
     # of a symbolic size.
     calls_library = False
+    # Whether `result_type` says over which mesh axes the results vary. Others vary wherever an operand does.
+    declares_varying = False
 
     # (*avals) -> aval or avals
     result_type: Any = None
@@ -61,13 +63,15 @@ class Primitive:
     lower: Any = None
     # (*arrays) -> arrays: a definition in other primitives, which is traced in place of `lower`.
     expand: Any = None
-    # The last three are for primitives that contain programs.
+    # The last four are for primitives that contain programs.
     # (trace, operands, params) -> out: records the primitive in a staging trace.
     stage: Any = None
     # (trace, operands, params) -> out: runs the known part and stages the rest.
     partial_eval: Any = None
     # (equation, used results) -> the equation without what the used results do not need.
     prune: Any = None
+    # (*parts) -> parts: applies a primitive that runs on devices to this process's parts of its operands.
+    on_parts: Any = None
 
     def __init__(self, name: str) -> None:
         self.name = name

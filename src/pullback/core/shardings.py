@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import reduce
 from math import prod
+from operator import mod
 from typing import Any, NamedTuple
 
 from pullback.core.config import settings
-from pullback.core.devices import CPU, Device, require_one_device
-from pullback.core.meshes import MeshAxes
+from pullback.core.devices import Device, job
+from pullback.core.meshes import Mesh, MeshAxes, with_devices
 
 
 class _Unconstrained:
@@ -80,14 +82,17 @@ class PartitionSpec:
 
 
 class Sharding:
-    """The base class of shardings. On the one device that there is, each holds the whole array."""
+    """The base class of shardings. Unless a subclass splits it, each device holds the whole array."""
 
     memory_kind = "device"
-    is_fully_addressable = True
+
+    @property
+    def _device_assignment(self) -> tuple[Device, ...]:
+        raise NotImplementedError
 
     @property
     def num_devices(self) -> int:
-        return 1
+        return len(self._device_assignment)
 
     @property
     def is_fully_replicated(self) -> bool:
@@ -95,25 +100,47 @@ class Sharding:
 
     @property
     def device_set(self) -> set[Device]:
-        require_one_device(repr(self), self.num_devices)
-        return {CPU}
+        return set(self._device_assignment)
+
+    @property
+    def addressable_devices(self) -> set[Device]:
+        return {each for each in self._device_assignment if each.process_index == job.device.process_index}
 
     # orbax reads the private name.
-    addressable_devices = _addressable_device_assignment = device_set
+    _addressable_device_assignment = addressable_devices
+
+    @property
+    def is_fully_addressable(self) -> bool:
+        return len(self.addressable_devices) == self.num_devices
+
+    @property
+    def spans_processes(self) -> bool:
+        """Whether this process holds only a part of the array."""
+        return job.size > 1 and not self.is_fully_replicated and not self.is_fully_addressable
 
     def shard_shape(self, global_shape: Sequence[int]) -> tuple[int, ...]:
         """Return the shape of the part that one device holds."""
         return tuple(global_shape)
 
+    def index_of(self, device: Device, global_shape: Sequence[int]) -> tuple[slice, ...]:
+        """Return the index of one device's part."""
+        return (slice(None),) * len(global_shape)
+
     def devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
         """Return the index of each device's part."""
-        return dict.fromkeys(self.device_set, (slice(None),) * len(self.shard_shape(global_shape)))
+        return {device: self.index_of(device, global_shape) for device in self._device_assignment}
 
-    addressable_devices_indices_map = devices_indices_map
+    def addressable_devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
+        """Return the index of the part of each of this process's devices."""
+        own = self.addressable_devices
+        return {each: self.index_of(each, global_shape) for each in self._device_assignment if each in own}
 
     def is_equivalent_to(self, other: Sharding, ndim: int) -> bool:
         """Tell whether both give each device the same part of an array."""
-        return self.device_set == other.device_set
+        shape = (self.num_devices,) * ndim
+        return self.device_set == other.device_set and (
+            self.devices_indices_map(shape) == other.devices_indices_map(shape)
+        )
 
     def _identity(self) -> tuple[object, ...]:
         return (type(self),)
@@ -135,14 +162,19 @@ class SingleDeviceSharding(Sharding):
 
     def __init__(self, device: Device, *, memory_kind: str | None = None) -> None:
         _check_memory_kind(memory_kind)
-        if device != CPU:
+        if not isinstance(device, Device):
             raise ValueError(f"SingleDeviceSharding takes a device from jax.devices(), not {device!r}.")
+        self._device = device
+
+    @property
+    def _device_assignment(self) -> tuple[Device, ...]:
+        return (self._device,)
+
+    def _identity(self) -> tuple[object, ...]:
+        return (self._device,)
 
     def __repr__(self) -> str:
-        return f"SingleDeviceSharding(device={CPU!r}, memory_kind={self.memory_kind})"
-
-
-ON_CPU = SingleDeviceSharding(CPU)
+        return f"SingleDeviceSharding(device={self._device!r}, memory_kind={self.memory_kind})"
 
 
 class NamedSharding(Sharding):
@@ -170,6 +202,14 @@ class NamedSharding(Sharding):
         return [prod(self.mesh.shape[name] for name in entry) for entry in self.spec.mesh_axes()]
 
     @property
+    def _concrete_mesh(self) -> Mesh:
+        return with_devices(repr(self), self.mesh)
+
+    @property
+    def _device_assignment(self) -> tuple[Device, ...]:
+        return self._concrete_mesh.flat_devices or (job.device,)
+
+    @property
     def num_devices(self) -> int:
         return self.mesh.size
 
@@ -179,18 +219,28 @@ class NamedSharding(Sharding):
 
     def shard_shape(self, global_shape: Sequence[int]) -> tuple[int, ...]:
         pieces = self._pieces() + [1] * (len(global_shape) - len(self.spec))
-        if any(self.spec.mesh_axes()[len(global_shape) :]) or any(map(int.__mod__, global_shape, pieces)):
+        if any(self.spec.mesh_axes()[len(global_shape) :]) or any(map(mod, global_shape, pieces)):
             raise ValueError(
                 f"An array of shape {tuple(global_shape)} is incompatible with its sharding {self}. "
                 "Each entry of the spec needs an axis whose size the mesh axes divide."
             )
         return tuple(size // count for size, count in zip(global_shape, pieces))
 
+    def index_of(self, device: Device, global_shape: Sequence[int]) -> tuple[slice, ...]:
+        index, sizes = list(super().index_of(device, global_shape)), self.mesh.shape
+        place = self._concrete_mesh.coordinates(device) if sizes else {}
+        for axis, (names, length) in enumerate(zip(self.spec.mesh_axes(), self.shard_shape(global_shape))):
+            if length != global_shape[axis]:
+                number = reduce(lambda number, name: number * sizes[name] + place[name], names, 0)
+                index[axis] = slice(number * length, (number + 1) * length)
+        return tuple(index)
+
     def _identity(self) -> tuple[object, ...]:
         return self.mesh, self.spec
 
     def __repr__(self) -> str:
-        return f"NamedSharding(mesh={self.mesh}, spec={self.spec})"
+        kind = f", memory_kind={self.memory_kind}" * isinstance(self.mesh, Mesh)
+        return f"NamedSharding(mesh={self.mesh}, spec={self.spec}{kind})"
 
 
 class Shard(NamedTuple):
@@ -218,5 +268,4 @@ def as_sharding(name: str, place: Any) -> Sharding:
             f"{name} accepts None, a Device, a Sharding, a PartitionSpec or a pytree of those, "
             f"not {place!r}. Take a device from jax.devices()."
         )
-    require_one_device(name, place.num_devices)
-    return place
+    return place.update(mesh=with_devices(name, place.mesh)) if isinstance(place, NamedSharding) else place

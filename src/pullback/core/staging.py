@@ -8,7 +8,7 @@ from typing import Any
 from pullback.core.config import settings
 from pullback.core.jaxpr import Atom, DebugInfo, Jaxpr, JaxprEqn, Literal, Var, check_jaxpr
 from pullback.core.lists import partition
-from pullback.core.primitive import Primitive
+from pullback.core.primitive import Primitive, as_list
 from pullback.core.source import users_source
 from pullback.core.tracing import Trace, Tracer, ambient
 from pullback.core.types import ShapedArray
@@ -66,7 +66,13 @@ class StagingTrace(Trace):
 
     def record(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:
         """Append one equation and return tracers for its results."""
-        result, effects = primitive.abstract_eval(*[arg.aval for arg in args], **params)
+        avals = [arg.aval for arg in args]
+        for aval in avals:
+            if aval.varying and not primitive.declares_varying:
+                result, effects = _varying_with_operands(primitive, avals, params)
+                break
+        else:
+            result, effects = primitive.abstract_eval(*avals, **params)
         outvars = [Var(aval) for aval in result] if primitive.multiple_results else [Var(result)]
         invars = [self.atom(arg) for arg in args]
         # A program that a library stages may serve many callers, so it records none of their lines.
@@ -101,6 +107,14 @@ class StagingTrace(Trace):
             f"depends on the argument {', '.join(used)}" if used else "is not known until the program runs"
         )
         return f"The value {cause} in {self.name}{f'. It was made at {source.quoted()}' if source else '.'}"
+
+
+def _varying_with_operands(primitive: Primitive, avals: Sequence[ShapedArray], params: dict[str, Any]) -> Any:
+    """Like `abstract_eval`, for a rule that need not know of mesh axes."""
+    axes = frozenset().union(*[aval.varying for aval in avals])
+    result, effects = primitive.abstract_eval(*[aval.varying_over(frozenset()) for aval in avals], **params)
+    results = [aval.varying_over(aval.varying | axes) for aval in as_list(primitive, result)]
+    return results if primitive.multiple_results else results[0], effects
 
 
 def stage(

@@ -72,6 +72,8 @@ class NamedAxis(NamedTuple):
 
     name: Hashable
     size: int
+    # Whether types say which values vary along it, as those of a `shard_map` with `check_vma` do.
+    is_tracked: bool = False
 
 
 class _Ambient(threading.local):

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from pullback.core import dtypes
@@ -20,6 +20,12 @@ Shape: TypeAlias = tuple[int, ...]
 
 _NO_AXES: frozenset[Hashable] = frozenset()
 _SHORT_NAMES = (("bfloat", "bf"), ("float", "f"), ("uint", "u"), ("int", "i"), ("complex", "c"))
+
+
+class ManualAxisType(NamedTuple):
+    """How a value inside a `shard_map` differs between devices."""
+
+    varying: frozenset[Hashable] = _NO_AXES
 
 
 class AbstractValue:
@@ -69,6 +75,17 @@ class ShapedArray(AbstractValue):
             self.varying,
         )
 
+    def varying_over(self, axes: frozenset[Hashable]) -> ShapedArray:
+        """Return this type with another set of mesh axes."""
+        return self if axes == self.varying else array_type(self.shape, self.dtype, self.weak_type, axes)
+
+    @property
+    def manual_axis_type(self) -> ManualAxisType:
+        """The mesh axes over which the value varies, in the form that JAX gives them."""
+        return ManualAxisType(self.varying)
+
+    mat = manual_axis_type
+
     @property
     def sharding(self) -> NamedSharding:
         """What the type says of placement, which is nothing: no axis is split."""
@@ -83,7 +100,7 @@ class ShapedArray(AbstractValue):
         return self if self.dtype in dtypes.INEXACT else self.update(dtype=dtypes.float0)
 
     def matches(self, other: ShapedArray) -> bool:
-        """Tell whether two types are equal but for weakness."""
+        """Tell whether two types have one shape and one dtype."""
         return self is other or (self.shape == other.shape and self.dtype == other.dtype)
 
     def str_short(self, short_dtypes: bool = False) -> str:
@@ -91,7 +108,8 @@ class ShapedArray(AbstractValue):
         name = "float0" if self.dtype == dtypes.float0 else self.dtype.name
         for long, short in _SHORT_NAMES if short_dtypes else ():
             name = name.replace(long, short)
-        axes = "{" + ",".join(sorted(map(str, self.varying))) + "}" if self.varying else ""
+        axes = ",".join(sorted(map(str, self.varying)))
+        axes = axes and f"{{V:{axes if len(self.varying) == 1 else f'({axes})'}}}"
         return f"{name}[{','.join(map(str, self.shape))}]{axes}"
 
     def __str__(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -10,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.core import dtypes
-from pullback.core.devices import CPU, Device
+from pullback.core.devices import Device, job
 from pullback.core.dimensions import Dimension, is_symbolic
 from pullback.core.dtypes import DType
-from pullback.core.shardings import ON_CPU, Shard, Sharding
+from pullback.core.shardings import Shard, Sharding, SingleDeviceSharding, as_sharding
 from pullback.core.types import Shape, ShapedArray, ShapeDtypeStruct, array_type
 
 
@@ -101,7 +102,7 @@ class Value:
     def devices(self) -> set[Device]:
         """Return the devices that hold the contents."""
         self.concrete("devices()")
-        return {CPU}
+        return {job.device}
 
     def __copy__(self) -> Value:
         return self
@@ -122,7 +123,6 @@ class Array(Value, metaclass=_IncludesTracers):
     # `_sharding` is set only on an array that was placed explicitly.
     __slots__ = ("_contents", "_sharding")
     _sharding: Sharding
-    is_fully_addressable = is_fully_replicated = True
 
     def __init__(self, aval: ShapedArray, contents: NDArray[Any]) -> None:
         self.aval = aval
@@ -136,36 +136,61 @@ class Array(Value, metaclass=_IncludesTracers):
         return self
 
     @property
-    def device(self) -> Device:
-        return CPU
-
-    @property
     def sharding(self) -> Sharding:
-        return getattr(self, "_sharding", ON_CPU)
+        return self._sharding if self.committed else SingleDeviceSharding(job.device)
 
     @property
     def committed(self) -> bool:
         return hasattr(self, "_sharding")
 
+    @property
+    def is_fully_addressable(self) -> bool:
+        return self.sharding.is_fully_addressable
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        return self.sharding.is_fully_replicated
+
+    def devices(self) -> set[Device]:
+        return self.sharding.device_set
+
+    @property
+    def device(self) -> Device | Sharding:
+        return self.devices().pop() if self.sharding.num_devices == 1 else self.sharding
+
     def with_sharding(self, sharding: Sharding) -> Array:
-        """Return an array with the same contents that reports this sharding."""
+        """Return the array with this sharding. Where that spans processes, it keeps only this one's part."""
+        sharding.shard_shape(self.shape)
+        if sharding.spans_processes:
+            return SpanningArray(self.aval, sharding, self._part(sharding.index_of(job.device, self.shape)))
         placed = Array(self.aval, self._contents)
         placed._sharding = sharding
         return placed
 
+    def _part(self, index: tuple[slice, ...]) -> Array:
+        contents = self._contents[index] if index else self._contents
+        return Array(self.aval.update(contents.shape), contents)
+
+    @property
+    def global_shards(self) -> list[Shard]:
+        shards, seen, own = [], Counter[str](), self.sharding.addressable_devices
+        for device, index in self.sharding.devices_indices_map(self.shape).items():
+            data = self._part(index).with_sharding(SingleDeviceSharding(device)) if device in own else None
+            shards.append(Shard(device, index, seen[str(index)], data))
+            seen[str(index)] += 1
+        return shards
+
     @property
     def addressable_shards(self) -> list[Shard]:
-        return [Shard(CPU, (slice(None),) * self.ndim, 0, self)]
-
-    global_shards = addressable_shards
+        return [shard for shard in self.global_shards if shard.data is not None]
 
     def addressable_data(self, index: int) -> Array:
-        """Return the part that the device with this number holds."""
+        """Return the part that this process's device with this number holds."""
         return self.addressable_shards[index].data  # type: ignore[no-any-return]
 
-    def to_device(self, device: Device, *, stream: None = None) -> Array:
-        """Return the array, which is on the only device already."""
-        return self
+    def to_device(self, device: Device | Sharding, *, stream: None = None) -> Array:
+        """Return the array with this placement."""
+        return self.with_sharding(as_sharding("to_device", device))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore_array, (self.aval, self._contents)
@@ -188,6 +213,46 @@ class Array(Value, metaclass=_IncludesTracers):
         if not spec:
             return str(self)
         return format(self._contents if self.shape else self._contents.item(), spec)
+
+
+class SpanningArray(Array):
+    """An array that is split among processes. This one holds only `part`."""
+
+    __slots__ = ("part",)
+    _trace = None
+
+    def __init__(self, aval: ShapedArray, sharding: Sharding, part: Array) -> None:
+        self.aval, self._sharding, self.part = aval, sharding, part
+
+    @property
+    def _contents(self) -> NDArray[Any]:  # type: ignore[override]
+        raise self.escape_error()
+
+    def escape_error(self) -> Exception:
+        """Return the error for needing the whole array."""
+        return spanning_error("This operation", self.aval, self._sharding)
+
+    def with_sharding(self, sharding: Sharding) -> Array:
+        if not sharding.is_equivalent_to(self._sharding, self.ndim):
+            raise spanning_error(f"A move to {sharding}", self.aval, self._sharding)
+        return SpanningArray(self.aval, sharding, self.part)
+
+    def _part(self, index: tuple[slice, ...]) -> Array:
+        return self.part
+
+    def __repr__(self) -> str:
+        return f"Array(shape={self.shape}, dtype={self.dtype.name})"
+
+    __str__ = __repr__
+
+
+def spanning_error(what: str, aval: ShapedArray, sharding: Sharding) -> Exception:
+    """Return the error for using an array as a whole although it is split among processes."""
+    return RuntimeError(
+        f"{what} needs the whole of an array of the type {aval}, but that spans processes, with {sharding}. "
+        "Compute on it inside jax.shard_map, read this process's part from .addressable_shards, or fetch it "
+        "with multihost_utils.process_allgather(x, tiled=True)."
+    )
 
 
 ArrayLike: TypeAlias = Array | np.ndarray | np.bool_ | np.number | bool | int | float | complex

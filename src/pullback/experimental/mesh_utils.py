@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pullback.core.devices import CPU, Device, require_one_device
+from pullback.core.devices import Device, first_devices
 
 
 def create_device_mesh(
@@ -18,5 +18,6 @@ def create_device_mesh(
     allow_split_physical_axes: bool = False,
 ) -> NDArray[Any]:
     """Return the devices as an array of this shape. The options concern the wiring of TPUs."""
-    require_one_device("create_device_mesh", prod(mesh_shape))
-    return np.array([CPU] if devices is None else devices, object).reshape(mesh_shape)
+    return np.array(first_devices("create_device_mesh", prod(mesh_shape), devices), object).reshape(
+        mesh_shape
+    )

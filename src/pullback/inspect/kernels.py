@@ -123,7 +123,8 @@ class _Analysis:
     def kind(self, kernel: Measured) -> str:
         first, inner = kernel.statements[0], list(descendants(kernel.statements))
         if isinstance(first, While | Switch) or (isinstance(first, Loop) and first.is_block):
-            return "branch" if isinstance(first, Switch) else "loop"
+            is_map = isinstance(first, Loop) and first.together
+            return "branch" if isinstance(first, Switch) else "map over devices" if is_map else "loop"
         if special := next((_KINDS[type(each)] for each in inner if type(each) in _KINDS), None):
             return special
         stores = [each for each in inner if isinstance(each, Store)]
@@ -138,7 +139,7 @@ class _Analysis:
         reader, tensor = next(iter(self.readers[number].items()))
         kinds = [self.kind(self.kernels[at]) for at in (number, reader)]
         for kind, role in zip(kinds, ("writes its results to", "reads its operands from"), strict=True):
-            if kind in (*_KINDS.values(), "loop", "branch"):
+            if kind in (*_KINDS.values(), "loop", "branch", "map over devices"):
                 return reader, f"a {kind} {role} memory"
         if reason := self.fusion.obstacles.get(tensor):
             return reader, reason

@@ -13,15 +13,20 @@ from pullback.core.types import canonical_axis
 from pullback.core.values import Array, Value, as_array
 from pullback.numpy.promotion import as_operand
 from pullback.primitives.elementwise import convert, select
-from pullback.primitives.structure import moveaxis, reshape
+from pullback.primitives.structure import moveaxis, reduce_sum_p, reshape
+from pullback.primitives.varying import vary
 from pullback.transforms.collectives import (
     AxisReduction,
     all_gather_p,
+    all_to_all_p,
     axis_index_p,
+    invariant_p,
+    named_axis,
     pmax_p,
     pmin_p,
+    ppermute_p,
+    psum_invariant_p,
     psum_p,
-    size_of_axis,
 )
 
 Groups = Sequence[Sequence[int]] | None
@@ -31,16 +36,40 @@ def _names(axis_name: Any) -> tuple[Hashable, ...]:
     return tuple(axis_name) if isinstance(axis_name, tuple | list) else (axis_name,)
 
 
+def _tracked(axis_name: Any) -> tuple[Hashable, ...]:
+    """Return those of the axes along which types say what varies."""
+    return tuple([name for name in _names(axis_name) if named_axis(name).is_tracked])
+
+
+def _varying(call: str, x: Any, axis_name: Any) -> Array:
+    return vary(as_operand(call, x), set(_tracked(axis_name)))
+
+
+def _invariant(x: Array, axis_name: Any) -> Array:
+    """Give a value that all members along the axes have the type that says so."""
+    names = _tracked(axis_name)
+    return invariant_p.apply(x, axes=names, count=axis_size(names)) if names else x
+
+
+def pcast(x: Any, axis_name: Any, *, to: str) -> Any:
+    """Return `x` as a value that varies along mesh axes, so that its gradient is each device's own."""
+    if to != "varying":
+        raise NotImplementedError(
+            f"pcast: to={to!r} is not supported, only 'varying'. In place of unreduced values, use lax.psum."
+        )
+    return tree_map(lambda leaf: _varying("pcast", leaf, axis_name), x)
+
+
 def axis_size(axis_name: Any) -> int:
     """Return the number of members along a named axis, or along several together."""
-    return prod(map(size_of_axis, _names(axis_name)))
+    return prod(named_axis(name).size for name in _names(axis_name))
 
 
 def axis_index(axis_name: Any) -> Array:
     """Return this member's position along a named axis, or along several in row-major order."""
     position = None
     for name in _names(axis_name):
-        size, own = size_of_axis(name), axis_index_p.apply(axis_name=name)
+        size, own = axis_size(name), _varying("axis_index", axis_index_p.apply(axis_name=name), name)
         position = own if position is None else position * size + own
     return as_array(np.int32(0)) if position is None else position
 
@@ -62,15 +91,11 @@ def _group_table(axis_name: Any, groups: Sequence[Sequence[int]]) -> tuple[Array
 
 def _gathered(x: Any, axis_name: Any, groups: Groups) -> Array:
     """Return the values of all members of this one's group, stacked."""
-    x = everyone = as_operand("all_gather", x)
+    x = everyone = _varying("all_gather", x, axis_name)
     for name in reversed(_names(axis_name)):
-        everyone = all_gather_p.apply(everyone, axis_name=name, axis_size=size_of_axis(name))
+        everyone = all_gather_p.apply(everyone, axis_name=name, axis_size=axis_size(name))
     everyone = reshape(everyone, (axis_size(axis_name), *x.shape))
     return everyone if groups is None else everyone[_group_table(axis_name, groups)[0]]
-
-
-def _position(axis_name: Any, groups: Groups) -> Array:
-    return axis_index(axis_name) if groups is None else _group_table(axis_name, groups)[1]
 
 
 def _group_size(axis_name: Any, groups: Groups) -> int:
@@ -85,7 +110,10 @@ def _reduced(primitive: AxisReduction, axis_name: Any, groups: Groups, x: Any) -
     if groups is not None:
         return primitive.reduction.apply(_gathered(result, axis_name, groups), axes=(0,))
     for name in _names(axis_name):
-        result = primitive.bind(result, axis_name=name)
+        if primitive is psum_p and _tracked(name):
+            result = psum_invariant_p.bind(result, axis_name=name)
+        else:
+            result = _invariant(primitive.bind(_varying(primitive.name, result, name), axis_name=name), name)
     return result
 
 
@@ -146,7 +174,24 @@ def all_gather(
     """Return the values of `x` in all members, stacked along a new `axis`, or with `tiled` joined on it."""
     if to not in ("varying", "invarying", "reduced"):
         raise ValueError(f"all_gather: `to` must be 'varying', 'invarying' or 'reduced', got {to!r}.")
-    return tree_map(lambda leaf: _placed(_gathered(leaf, axis_name, axis_index_groups), axis, tiled), x)
+
+    def gathered(leaf: Any) -> Array:
+        result = _placed(_gathered(leaf, axis_name, axis_index_groups), axis, tiled)
+        return result if to == "varying" or axis_index_groups is not None else _invariant(result, axis_name)
+
+    return tree_map(gathered, x)
+
+
+def _dealt(call: str, x: Any, axis_name: Any, groups: Groups, axis: int, tiled: bool) -> Array:
+    """Return the shares along `axis` that the members of this one's group have for it, stacked."""
+    shares = _in_shares(call, _varying(call, x, axis_name), axis, _group_size(axis_name, groups), tiled)
+    if groups is not None:
+        return _gathered(shares, axis_name, groups)[:, _group_table(axis_name, groups)[1]]
+    names = _names(axis_name)
+    grid = reshape(shares, (*map(axis_size, names), *shares.shape[1:]))
+    for at, name in enumerate(names):
+        grid = moveaxis(all_to_all_p.apply(moveaxis(grid, at, 0), axis_name=name), 0, at)
+    return reshape(grid, shares.shape)
 
 
 def psum_scatter(
@@ -158,11 +203,14 @@ def psum_scatter(
     tiled: bool = False,
 ) -> Any:
     """Return this member's share, along `scatter_dimension`, of the sum of `x` over a named axis."""
-    size, position = _group_size(axis_name, axis_index_groups), _position(axis_name, axis_index_groups)
-    totals = psum(x, axis_name, axis_index_groups=axis_index_groups)
-    return tree_map(
-        lambda total: _in_shares("psum_scatter", total, scatter_dimension, size, tiled)[position], totals
-    )
+
+    def scattered(leaf: Any) -> Array:
+        terms = _dealt("psum_scatter", leaf, axis_name, axis_index_groups, scatter_dimension, tiled)
+        return reduce_sum_p.apply(
+            convert(terms, dtypes.INT32) if terms.dtype is dtypes.BOOL else terms, axes=(0,)
+        )
+
+    return tree_map(scattered, x)
 
 
 def all_to_all(
@@ -175,13 +223,10 @@ def all_to_all(
     tiled: bool = False,
 ) -> Any:
     """Send each member its share of `x` along `split_axis`, and put those received along `concat_axis`."""
-    size, position = _group_size(axis_name, axis_index_groups), _position(axis_name, axis_index_groups)
 
     def exchanged(leaf: Any) -> Array:
-        shares = _gathered(
-            _in_shares("all_to_all", leaf, split_axis, size, tiled), axis_name, axis_index_groups
-        )
-        return _placed(shares[:, position], concat_axis, tiled)
+        shares = _dealt("all_to_all", leaf, axis_name, axis_index_groups, split_axis, tiled)
+        return _placed(shares, concat_axis, tiled)
 
     return tree_map(exchanged, x)
 
@@ -197,8 +242,19 @@ def ppermute(x: Any, axis_name: Any, perm: Sequence[tuple[int, int]]) -> Any:
     sources = {destination % size: source % size for source, destination in perm}
     if not len(perm) == len(sources) == len(set(sources.values())):
         raise ValueError(f"ppermute: sources and destinations must be unique, got {perm}.")
+    if len(names := _names(axis_name)) == 1:
+        pairs = tuple(sorted((int(source), int(destination)) for destination, source in sources.items()))
+        send = partial(ppermute_p.apply, axis_name=names[0], perm=pairs)
+        return tree_map(lambda leaf: send(_varying("ppermute", leaf, axis_name)), x)
     source = as_array(np.array([sources.get(member, -1) for member in range(size)]))[axis_index(axis_name)]
     return tree_map(lambda leaf: select(source >= 0, _gathered(leaf, axis_name, None)[source], 0), x)
+
+
+def pbroadcast(x: Any, axis_name: Any, source: int) -> Any:
+    """Give every member the `x` of the member `source`."""
+    if not 0 <= source < axis_size(axis_name):
+        raise ValueError(f"pbroadcast: source={source} is not one of the {axis_size(axis_name)} members.")
+    return tree_map(lambda leaf: _gathered(leaf, axis_name, None)[source], x)
 
 
 def pshuffle(x: Any, axis_name: Any, perm: Sequence[int]) -> Any:

@@ -13,6 +13,7 @@ from pullback.core.types import ShapedArray, as_shape
 from pullback.core.values import Array, ArrayLike, as_array, constant, typeof
 from pullback.primitives import structure
 from pullback.primitives.elementwise import bitcast, convert, copy_p, stop_gradient_p
+from pullback.primitives.varying import vary
 
 TreeT = TypeVar("TreeT")
 
@@ -78,9 +79,8 @@ def full_like(
     aval = typeof(x)
     if dtype is not None:
         aval = aval.update(dtype=dtypes.requested_dtype(dtype, "full_like"), weak_type=False)
-    return _filled(
-        "full_like", aval.shape if shape is None else shape, fill_value, aval.dtype, aval.weak_type
-    )
+    shape = aval.shape if shape is None else shape
+    return vary(_filled("full_like", shape, fill_value, aval.dtype, aval.weak_type), aval.varying)
 
 
 def empty(shape: Any, dtype: Any, *, out_sharding: object = None) -> Array:

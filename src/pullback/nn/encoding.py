@@ -15,7 +15,7 @@ from pullback.numpy.replay import replayed
 from pullback.primitives.base import inserted
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import iota, reshape
-from pullback.transforms.collectives import axis_index_p, size_of_axis
+from pullback.transforms.collectives import axis_index_p, named_axis
 
 
 @replayed
@@ -35,10 +35,10 @@ def one_hot(
         # A narrow dtype could not count all the classes.
         labels = convert(labels, dtypes.FLOAT32 if labels.dtype in dtypes.FLOATING else dtypes.INT32)
     if not hasattr(axis, "__index__"):
-        if count != size_of_axis(axis):
+        if count != named_axis(axis).size:
             raise ValueError(
                 f"one_hot: Expected num_classes to match the size of axis {axis}, but {count} != "
-                f"{size_of_axis(axis)}. Each member of a named axis stands for one class."
+                f"{named_axis(axis).size}. Each member of a named axis stands for one class."
             )
         return convert(labels == convert(axis_index_p.apply(axis_name=axis), labels.dtype), dtype)
     rank = labels.ndim + 1

@@ -14,6 +14,7 @@ from pullback.numpy.promotion import as_operand
 from pullback.numpy.shapes import stretched
 from pullback.primitives import structure
 from pullback.primitives.elementwise import convert
+from pullback.primitives.varying import vary
 
 __all__ = [
     "empty", "empty_like", "eye", "full", "full_like", "identity", "ones", "ones_like", "tri", "zeros",
@@ -105,7 +106,8 @@ def full_like(
 ) -> Array:
     """Like `full`, with the shape and the dtype of `a`, unless others are given."""
     aval = _type_like("full_like", a, dtype, shape)
-    return stretched("full_like", cast("full_like", fill_value, aval.dtype, aval.weak_type), aval.shape)
+    value = vary(cast("full_like", fill_value, aval.dtype, aval.weak_type), aval.varying)
+    return stretched("full_like", value, aval.shape)
 
 
 def diagonal_numbers(name: str, shape: Shape, k: Any) -> tuple[Array, Array]:

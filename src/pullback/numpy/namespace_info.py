@@ -3,7 +3,7 @@
 from typing import Any
 
 from pullback.core import dtypes
-from pullback.core.devices import CPU, Device
+from pullback.core.devices import Device, local_devices
 from pullback.core.dtypes import DType
 from pullback.numpy.dtype_queries import isdtype
 
@@ -25,7 +25,7 @@ class __array_namespace_info__:  # noqa: N801 (the standard's name)
 
     def devices(self) -> tuple[Device | None, ...]:
         """Return the values that a `device` argument may have."""
-        return None, CPU
+        return None, *local_devices()
 
     def default_dtypes(self, *, device: Device | None = None) -> dict[str, DType]:
         """Return the dtype of each kind under the current settings."""

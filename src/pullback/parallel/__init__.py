@@ -1,1 +1,1 @@
-"""Functions that run once on each device. There is one, so a mapped axis has size 1."""
+"""Functions that run once on each device: on threads of this process, or on the processes of an MPI job."""

@@ -72,9 +72,8 @@ class Linear(Builtin):
 
 
 def derived_type(shape: Shape, dtype: DType, operands: Sequence[ShapedArray]) -> ShapedArray:
-    """Return the type that is weak if all operands are, and varies wherever one does."""
-    varying = operands[0].varying.union(*[aval.varying for aval in operands])
-    return array_type(shape, dtype, all(aval.weak_type for aval in operands), varying)
+    """Return the type that is weak if all operands are."""
+    return array_type(shape, dtype, all(aval.weak_type for aval in operands))
 
 
 def inserted(values: Sequence[Any], position: int, value: Any) -> tuple[Any, ...]:

@@ -20,6 +20,7 @@ from pullback.core.types import Shape, ShapedArray, array_type
 from pullback.core.values import Array, constant, zeros
 from pullback.core.zeros import Zero
 from pullback.primitives.base import BatchDims, Builtin, Linear, check_axes, inserted, shifted, without
+from pullback.primitives.varying import vary
 
 # An eager broadcast of up to this many elements is quicker to fill than to set up as a view.
 _LARGEST_FILLED = 4096
@@ -306,7 +307,7 @@ def full(aval: ShapedArray, value: Any) -> Array:
         scalar_value = dim_as_value_p.apply(dim=value, dtype=aval.dtype, weak_type=aval.weak_type)
     else:
         scalar_value = constant(value, aval.dtype, aval.weak_type)
-    return broadcast_in_dim(scalar_value, aval.shape, ())
+    return broadcast_in_dim(vary(scalar_value, aval.varying), aval.shape, ())
 
 
 def instantiate_zeros(tangent: Any) -> Array:

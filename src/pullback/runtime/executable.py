@@ -6,7 +6,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -20,15 +20,17 @@ from pullback.compiler.printing import show
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.dimensions import Symbol
+from pullback.core.dtypes import DType
 from pullback.core.jaxpr import Jaxpr, per_jaxpr
 from pullback.core.pruning import dce_jaxpr
-from pullback.core.substitution import substituted
-from pullback.core.types import ShapedArray, array_type
-from pullback.core.values import Array
+from pullback.core.substitution import jaxpr_at, substituted
+from pullback.core.types import Shape, ShapedArray, array_type
+from pullback.core.values import Array, SpanningArray
 from pullback.runtime.checking.compiled import CheckedProgram
 from pullback.runtime.checking.eager import kinds_in_results
 from pullback.runtime.checking.instrumenting import has_users_lines
 from pullback.runtime.lowering import Lowering
+from pullback.runtime.placing import PlacedProgram, runs_on_devices
 
 # Each symbol of a program with its value.
 Binding = tuple[tuple[Symbol, int], ...]
@@ -116,7 +118,8 @@ class Executable:
         """Run the program on arrays of its types, whatever their weakness and their layout in memory."""
         results: Sequence[Array] | None = self.native(*args)
         if results is None:
-            results = self.native(*map(_conformed, args, self.in_avals))
+            conformed = _conformed_part if isinstance(self.native, PlacedProgram) else _conformed
+            results = self.native(*map(conformed, args, self.in_avals))
             assert results is not None
         return results
 
@@ -137,16 +140,26 @@ def _conformed(array: Array, aval: ShapedArray) -> Array:
     return Array(aval, _contiguous(array))
 
 
+def _conformed_part(array: Array, aval: ShapedArray) -> Array:
+    if type(array) is SpanningArray and array.aval.matches(aval):
+        return SpanningArray(aval, array.sharding, _conformed(array.part, aval.update(array.part.shape)))
+    return _conformed(array, aval)
+
+
+@lru_cache(maxsize=256)
+def _arrays_at(addresses: bytes, types: tuple[tuple[Shape, DType], ...]) -> list[NDArray[Any]]:
+    """Return views of memory. They own none of it, and a loop asks for the same ones at each step."""
+    return [
+        np.ndarray(shape, dtype, (ctypes.c_char * (prod(shape) * dtype.itemsize)).from_address(address))
+        for address, (shape, dtype) in zip(memoryview(addresses).cast("Q"), types, strict=True)
+    ]
+
+
 def _call_host(
     hosted: Sequence[Hosted], addresses: int, number: int, sizes: Mapping[str, int] | None = None
 ) -> None:
     function, types, input_count, takes_sizes = hosted[number]
-    arrays = [
-        np.ndarray(shape, dtype, (ctypes.c_char * (prod(shape) * dtype.itemsize)).from_address(address))
-        for address, (shape, dtype) in zip(
-            (ctypes.c_uint64 * len(types)).from_address(addresses), types, strict=True
-        )
-    ]
+    arrays = _arrays_at(ctypes.string_at(addresses, 8 * len(types)), tuple(types))
     function(arrays[:input_count], arrays[input_count:], *[sizes or {}] * takes_sizes)
 
 
@@ -162,6 +175,14 @@ def is_compiled(jaxpr: Jaxpr) -> bool:
 
 def checked_executable(jaxpr: Jaxpr, sizes: Binding = ()) -> Executable:
     """Return the machine code of a program, with the checks that are in force. All sizes share their code."""
+    if not runs_on_devices(jaxpr):
+        return _with_checks(jaxpr, sizes)
+    # The parts that devices get are worked out for whole numbers.
+    jaxpr = jaxpr_at(jaxpr, tuple([(symbol.name, value) for symbol, value in sizes]))
+    return Executable(PlacedProgram(jaxpr, _with_checks), jaxpr.in_avals)
+
+
+def _with_checks(jaxpr: Jaxpr, sizes: Binding = ()) -> Executable:
     unknowns, values = tuple([symbol for symbol, _ in sizes]), {symbol.name: value for symbol, value in sizes}
 
     def plain(jaxpr: Jaxpr) -> Executable:

@@ -127,20 +127,25 @@ def to_front(
     return [batch_at(x, dim, axis.size) if flag else x for x, dim, flag in zip(xs, dims, flags, strict=True)]
 
 
-def _axes_of_leaves(parameter: str, axes: Any, treedef: PyTreeDef) -> list[int | None]:
+def axes_of_leaves(parameter: str, axes: Any, treedef: PyTreeDef, call: str = "vmap") -> list[int | None]:
+    """Return the axis of each leaf, given a prefix of the tree."""
     if axes is None or type(axes) is int:
         return [axes] * treedef.num_leaves
     try:
         return broadcast_prefix(axes, treedef, is_leaf=lambda axis: axis is None)
     except ValueError as error:
         raise ValueError(
-            f"vmap {parameter} specification must be a tree prefix of the corresponding value, got {axes} "
+            f"{call} {parameter} specification must be a tree prefix of the corresponding value, got {axes} "
             f"for {treedef}.\n{error}"
         ) from None
 
 
-def _batch_size(
-    leaves: list[Any], dims: list[int | None], given: int | None, names: Callable[[], list[str]]
+def batch_size(
+    leaves: list[Any],
+    dims: list[int | None],
+    given: int | None,
+    names: Callable[[], list[str]],
+    call: str = "vmap",
 ) -> int:
     """Return the size of the batch, and make the mapped leaves arrays and their axes non-negative."""
     sizes = {} if given is None else {given: -1}
@@ -149,7 +154,7 @@ def _batch_size(
             x = leaves[position] = as_array(leaves[position])
             if not -x.ndim <= dim < x.ndim:
                 raise ValueError(
-                    f"vmap was requested to map its argument {names()[position]} along axis {dim}, which "
+                    f"{call} was requested to map its argument {names()[position]} along axis {dim}, which "
                     f"implies that its rank should be at least {max(dim + 1, -dim)}, but is only {x.ndim} "
                     f"(its shape is {x.shape}). Give None in in_axes for an argument that the whole batch "
                     "shares."
@@ -157,7 +162,7 @@ def _batch_size(
             dims[position] = dim % x.ndim
             sizes.setdefault(x.shape[dim], position)
     if not sizes:
-        raise ValueError("vmap must have at least one non-None value in in_axes, or be given axis_size.")
+        raise ValueError(f"{call} must have at least one non-None value in in_axes, or be given axis_size.")
     if len(sizes) > 1:
         found = (
             f"  * axis {dims[at]} of {names()[at]}, of type {leaves[at].aval}, has size {size}"
@@ -166,7 +171,7 @@ def _batch_size(
             for size, at in sizes.items()
         )
         raise ValueError(
-            "vmap got inconsistent sizes for array axes to be mapped:\n" + "\n".join(found) + "\n"
+            f"{call} got inconsistent sizes for array axes to be mapped:\n" + "\n".join(found) + "\n"
             "Give None in in_axes for an argument that the whole batch shares."
         )
     return next(iter(sizes))
@@ -183,7 +188,7 @@ def vmap(
     """Return the function that applies `fun` to each member of a batch, in whole-array operations.
 
     `in_axes` and `out_axes` say where the batch lies in each argument and result, or None if it is absent.
-    Keyword arguments are batched along axis 0. With one device, `spmd_axis_name` has nothing to choose.
+    Keyword arguments are batched along axis 0. `spmd_axis_name` concerns only placement, and is not needed.
     """
     check_callable("vmap", fun)
     in_axes = tuple(in_axes) if type(in_axes) is list else in_axes
@@ -201,8 +206,8 @@ def vmap(
                 f"but it has {len(in_axes)} entries and {name_of(fun)} was given {len(args)} arguments."
             )
         leaves, in_tree = tree_flatten((args, kwargs))
-        dims = _axes_of_leaves("in_axes", (in_axes, 0), in_tree)
-        size = _batch_size(leaves, dims, axis_size, lambda: argument_names(fun, in_tree))
+        dims = axes_of_leaves("in_axes", (in_axes, 0), in_tree)
+        size = batch_size(leaves, dims, axis_size, lambda: argument_names(fun, in_tree))
         out_trees = []
 
         def flat(*members: Any) -> list[Any]:
@@ -215,7 +220,7 @@ def vmap(
         outs, found = batch_flat(flat, axis, leaves, dims)
         [out_tree] = out_trees
         is_tuple = type(out_axes) is list and (out_tree.node_data() or [None])[0] is tuple
-        out_dims = _axes_of_leaves("out_axes", tuple(out_axes) if is_tuple else out_axes, out_tree)
+        out_dims = axes_of_leaves("out_axes", tuple(out_axes) if is_tuple else out_axes, out_tree)
         for at, (dim, wanted) in enumerate(zip(found, out_dims)):
             if wanted is not None:
                 out = as_array(outs[at])

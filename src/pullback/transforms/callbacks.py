@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.config import override, settings
 from pullback.core.errors import JaxRuntimeError
 from pullback.core.lists import interleave, partition
 from pullback.core.primitive import BatchAxis, Effect, Primitive, builtin
@@ -88,7 +89,12 @@ class Callback(Primitive):
     def lower(
         self, k: Builder, out: Sequence[ShapedArray], *operands: Tensor, callback: FlatCallback, **params: Any
     ) -> list[Tensor]:
+        x64 = settings.enable_x64
+
         def call(inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> None:
+            if settings.enable_x64 != x64:  # A device's thread is not inside the caller's `with` block.
+                with override("enable_x64", x64):
+                    return call(inputs, outputs)
             args = [
                 Array(array_type(x.shape, dtype), x.copy())
                 for x, dtype in zip(inputs, callback.operand_dtypes)

@@ -25,7 +25,7 @@ Params = dict[str, Any]
 class HigherOrder(Primitive):
     """A primitive with jaxprs among its params, whose effects are theirs."""
 
-    multiple_results = True
+    multiple_results = declares_varying = True
     # The programs may use the axis by name, whatever the operands are.
     always_batches = True
 

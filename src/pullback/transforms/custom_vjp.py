@@ -49,7 +49,7 @@ class CustomLinear(Primitive):
     It can be evaluated only at zero. Reverse mode does that where an earlier rule wrote its tangent as zeros.
     """
 
-    multiple_results = True
+    multiple_results = declares_varying = True
 
     def result_type(
         self, *avals: ShapedArray, out_avals: Sequence[ShapedArray], **params: Any

@@ -17,6 +17,7 @@ from pullback.core.types import ShapedArray
 from pullback.core.values import Array, Value, as_array
 from pullback.core.zeros import Zero
 from pullback.primitives.structure import instantiate_zeros
+from pullback.primitives.varying import vary
 
 
 class JVPTracer(Tracer):
@@ -75,6 +76,8 @@ class JVPTrace(Trace):
             primal = as_array(primal)
         if type(tangent) is Zero or primal.aval.dtype not in dtypes.INEXACT:
             return primal
+        if primal.aval.varying:
+            return JVPTracer(self, primal, vary(as_array(tangent), primal.aval.varying))
         return JVPTracer(self, primal, tangent if isinstance(tangent, Value) else as_array(tangent))
 
     def process_primitive(self, primitive: Primitive, args: Sequence[Any], params: dict[str, Any]) -> Any:

@@ -13,6 +13,7 @@ from pullback.core.tracing import ambient
 from pullback.core.values import Array, as_array
 from pullback.core.zeros import UndefinedPrimal, Zero
 from pullback.primitives.arithmetic import add_any_p
+from pullback.transforms.collectives import as_cotangent_of
 from pullback.transforms.forward import nonzeros, wanted_or_nonzero, with_zeros
 
 # These are linear in one operand at a time.
@@ -41,6 +42,8 @@ def backward_pass(
             return
         cotangent = as_array(cotangent)
         if cotangent.dtype is not dtypes.float0:
+            if cotangent.aval.varying != atom.aval.varying:
+                cotangent = as_cotangent_of(cotangent, atom.aval)
             totals[atom] = add_any_p.apply(totals[atom], cotangent) if atom in totals else cotangent
 
     def total(var: Var) -> Any:

@@ -6,7 +6,6 @@ arguments of other types it returns None, which makes it the guard of `jit` too.
 
 import ctypes
 import math
-import re
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from numpy.typing import NDArray
 
 from pullback.backends.cpu.buffers import SMALLEST_POOLED, allocate
 from pullback.backends.cpu.native import Library, kept_codes
-from pullback.backends.cpu.services import CONTEXT, services_text, thread_count
+from pullback.backends.cpu.services import CONTEXT, filled_in, services_text, thread_count
 from pullback.core import dtypes
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, constant
@@ -321,10 +320,8 @@ failed:
 def _text() -> str:
     probe = constant(0, dtypes.BOOL)
     words = list((ctypes.c_void_p * (Array.__basicsize__ // 8)).from_address(id(probe)))
-    text = _TEXT.replace("AVAL_OFFSET", str(8 * words.index(id(probe.aval))))
-    text = text.replace("CONTENTS_OFFSET", str(8 * words.index(id(probe._contents))))
-    field = r"\1.field = getelementptr \3, ptr \4, i64 0, i32 \5\n  \1 = load \2, ptr \1.field"
-    return CONTEXT + re.sub(r"(%[\w.]+) = FIELD\((\w+), (%\w+), (%[\w.]+), (\d+)\)", field, text)
+    offsets = {"AVAL_OFFSET": probe.aval, "CONTENTS_OFFSET": probe._contents}
+    return filled_in(CONTEXT + _TEXT, {name: 8 * words.index(id(slot)) for name, slot in offsets.items()})
 
 
 def _function(name: str, result: Any, *parameters: Any) -> Any:
@@ -373,6 +370,7 @@ class Needs(NamedTuple):
     margin_bytes: int
     uses_services: bool
     releases_lock: bool
+    devices: int = 1
 
 
 class _Table(np.ndarray):
@@ -400,8 +398,8 @@ def make_builtin(
         dtype = dtypes.storage_dtype(aval.dtype) if has_dtype else None
         return [id(aval), address(dtype), aval.ndim, shapes[aval], address(extra), number]
 
-    memory = needs.arena_bytes + needs.scratch_bytes * (thread_count() if needs.uses_services else 1)
-    memory += 2 * needs.margin_bytes
+    threads = max(thread_count(), needs.devices) if needs.uses_services else 1
+    memory = needs.arena_bytes + needs.scratch_bytes * threads + 2 * needs.margin_bytes
     arena = _allocator((memory,), dtypes.UINT8)
     words = [
         library.addresses["program"],

@@ -8,6 +8,7 @@ import numpy as np
 
 from pullback.backends.cache import cached, key_of
 from pullback.backends.cpu.boundary import Interface, Needs, make_builtin
+from pullback.backends.cpu.crews import crews
 from pullback.backends.cpu.emitter import write_program
 from pullback.backends.cpu.frames import Module
 from pullback.backends.cpu.native import Library, Processor
@@ -33,9 +34,9 @@ class Loaded(Library):
 
     def __init__(self, entry: bytes, symbols: dict[str, int]) -> None:
         self.needs, self._demands, self._sizes, codes = pickle.loads(entry)
-        super().__init__(
-            codes, symbols | (services().addresses if self.needs.uses_services else {}), ["program"]
-        )
+        symbols = symbols | (services().addresses if self.needs.uses_services else {})
+        symbols |= crews().addresses if self.needs.devices > 1 else {}
+        super().__init__(codes, symbols, ["program"])
 
     def builtin(self, interface: Interface, values: Mapping[str, int] | None = None) -> Native:
         """Return the function that runs the program, for these values of its symbols if it has any."""
@@ -78,8 +79,7 @@ def translate(program: Program, target: Processor) -> bytes:
     show("llvm", functions.text)
     uses_services = any(name.startswith("pullback_") for name in functions.references())
     is_brief = at_most(sum(statement.work for statement in program.body) + 1, _SMALLEST_UNLOCKED)
-    needs = Needs(
-        plan.arena.size, plan.scratch.size, module.margin, uses_services, uses_services or not is_brief
-    )
+    sizes = plan.arena.size, plan.scratch.size, module.margin
+    needs = Needs(*sizes, uses_services, uses_services or not is_brief, module.devices)
     demands = {"arena_bytes": plan.arena.demands, "scratch_bytes": plan.scratch.demands}
     return pickle.dumps((needs, demands, list(module.sizes), functions.compile()))

@@ -22,6 +22,7 @@ from pullback.compiler.graph import ABORT, Formula, Tensor
 from pullback.compiler.scalar import neutral_element
 from pullback.compiler.statements import (
     Copy,
+    Exchange,
     HostCall,
     LibraryCall,
     Loop,
@@ -114,7 +115,10 @@ class _Function(Frame):
                 callee._repeated(statement)
                 unit = statement.grain * statement.lanes
                 parts = (_steps_of(statement) + (unit - 1)) // unit if statement.threaded else None
-                self._call(callee, parts, statement.shared_if)
+                if statement.together:
+                    self._call_together(callee, statement.steps)
+                else:
+                    self._call(callee, parts, statement.shared_if)
             else:
                 self._repeated(statement)
         elif isinstance(statement, Copy):
@@ -129,6 +133,8 @@ class _Function(Frame):
             text = transposition_function(statement.target.dtype, statement.size, bool(statement.real))
             sizes = [*statement.row_strides, *(statement.real or ())]
             self._call_on_block(text, (statement.target, statement.source), statement.offsets, sizes)
+        elif isinstance(statement, Exchange):
+            self._exchange(statement)
         elif isinstance(statement, LibraryCall):
             for output, start in statement.outputs:
                 if start is not None:
@@ -143,6 +149,16 @@ class _Function(Frame):
             addresses = self._list([*statement.inputs, *statement.outputs])
             call = f"call i32 @pullback_host(ptr %context, i64 {statement.number}, ptr {addresses})"
             self._check(self.let(call))
+
+    def _exchange(self, exchange: Exchange) -> None:
+        source, target, count = exchange.source, exchange.target, exchange.routes.shape[-1]
+        # Devices that have gone different ways must not take each other's messages.
+        tag = zlib.crc32(f"{source.shape} {target.shape} {source.dtype}".encode())
+        size = target.nbytes // count
+        operands = [f"ptr {self.pointer(x.storage)}" for x in (source, target, exchange.routes)]
+        operands += [f"i64 {self.size(number)}" for number in (count, size, size * exchange.deals, tag)]
+        self.here()
+        self._check(self.let(f"call i32 @pullback_exchange(ptr %context, {', '.join(operands)})"))
 
     def _store(self, store: Store) -> None:
         if store.combine == ABORT:

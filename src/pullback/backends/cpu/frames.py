@@ -25,6 +25,7 @@ from pullback.compiler.graph import Tensor
 from pullback.compiler.memory import ALIGNMENT, Plan, aligned
 from pullback.compiler.statements import (
     Copy,
+    Exchange,
     HostCall,
     Loop,
     Program,
@@ -49,10 +50,12 @@ _LEAST_REPORTED_WORK = 1 << 23
 def _long_loops(statements: Sequence[Statement]) -> Iterator[Statement]:
     """Yield the outermost of the user's loops that may take long."""
     for statement in statements:
-        if isinstance(statement, Switch):
+        if isinstance(statement, Switch) or (isinstance(statement, Loop) and statement.together):
             yield from _long_loops(statement.children)
         elif isinstance(statement, Loop | While) and not is_nest(statement):
-            is_open_ended = any(isinstance(each, While | HostCall) for each in descendants([statement]))
+            is_open_ended = any(
+                isinstance(each, While | HostCall | Exchange) for each in descendants([statement])
+            )
             if is_open_ended or not at_most(statement.work, _LEAST_REPORTED_WORK):
                 yield statement
 
@@ -72,6 +75,8 @@ class Module:
         self.is_long = sum(statement.length for statement in program.body) > LONGEST_FUNCTION
         # The bytes before and after the arena and the scratch areas that loads may touch.
         self.margin = 0
+        # The most devices that run at once.
+        self.devices = 1
         # The loops that report their progress.
         self.reporting = set(_long_loops(program.body))
         # The place of each symbolic size in the program's last input, which holds their values.
@@ -203,6 +208,13 @@ class Frame(Accessor):
         status = self._either(is_shared, shared, alone) if is_shared else self.let(shared if parts else alone)
         if callee.may_fail:
             self._check(status)
+
+    def _call_together(self, callee: Frame, devices: int) -> None:
+        """Have each of so many threads call a function for its own number."""
+        self.module.devices = max(self.module.devices, devices)
+        name = self.module.functions.define("i32", callee.text(), callee.effort)
+        job = f"ptr {name}, ptr {self._list(callee.captured)}, i64 {devices}"
+        self._check(self.let(f"call i32 @pullback_together(ptr %context, {job}, ptr %scratch)"))
 
     def _either(self, test: str, *calls: str) -> str:
         """Return the status of the first call if `test` holds, and else of the second."""

@@ -143,17 +143,22 @@ class Profiler:
                     timed += self._between(len(self.kernels) - 1, run)
         return timed
 
-    def _counted(self, statements: Sequence[Statement]) -> list[Statement]:
-        """Return the statements with a counter for each, on one thread so that the counts are exact."""
+    def _counted(self, statements: Sequence[Statement], devices: Loop | None = None) -> list[Statement]:
+        """Return the statements with a counter for each. One thread counts, and one device does for all."""
         counted: list[Statement] = []
         for statement in statements:
-            if _is_block(statement):
-                statement = statement.with_bodies(self._counted)
+            if isinstance(statement, Loop) and statement.together:
+                counted.append(statement.with_bodies(partial(self._counted, devices=statement)))
+            elif _is_block(statement):
+                statement = statement.with_bodies(partial(self._counted, devices=devices))
                 counted.append(
                     replace(statement, threaded=False) if isinstance(statement, Loop) else statement
                 )
             else:
-                counter = self._add(self._leaves[statement][0], constant(1, dtypes.INT64))
+                counter = self._add(
+                    self._leaves[statement][0], constant(devices.steps if devices else 1, dtypes.INT64)
+                )
+                counter = replace(counter, guard=devices.variable < 1) if devices else counter
                 counted += [statement] if isinstance(statement, Swap) else [counter, statement]
         return counted
 

@@ -86,6 +86,8 @@ class _Scheduler:
         self, statement: Statement, around: tuple[Surrounding, ...], may_share: bool
     ) -> list[Statement]:
         test = self._is_worth_sharing(statement) if may_share and isinstance(statement, Loop) else _never()
+        if isinstance(statement, Loop) and statement.together:
+            test = scalar.all_of()
         threaded = test is not _never()
         steps = typical(statement.work) // max(sum(typical(child.work) for child in statement.children), 1)
         place = Surrounding(
@@ -114,6 +116,8 @@ class _Scheduler:
         if not loop.grain or typical(loop.steps) < 4:
             return _never()
         kinds = {type(inner) for inner in descendants(loop.body)}
+        if any(isinstance(inner, Loop) and inner.together for inner in descendants(loop.body)):
+            return _never()
         # Libraries have threads of their own. Work counts in full where a loop's length is unknown.
         return (
             _never()

@@ -7,8 +7,9 @@ or has lost its core delays nobody. One job runs at a time; a caller that finds 
 
 import ctypes
 import os
+import re
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
@@ -301,17 +302,32 @@ def thread_count() -> int:
     text = os.environ.get("PULLBACK_THREADS")
     if text and not (text.isdecimal() and int(text)):
         raise ValueError(f"PULLBACK_THREADS is {text!r}. Set it to a positive integer, or leave it unset.")
-    if text:
-        return int(text)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return int(text) if text else len(usable_cores())
+
+
+def usable_cores() -> set[int]:
+    """Return the CPUs that the process may use."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+def limit_threads(count: int) -> None:
+    """Use this many threads, unless `PULLBACK_THREADS` says otherwise or the pool has started."""
+    if not services.cache_info().currsize:
+        os.environ.setdefault("PULLBACK_THREADS", str(max(count, 1)))
+        thread_count.cache_clear()
+
+
+def filled_in(text: str, numbers: Mapping[str, int]) -> str:
+    """Write out these names, `PAUSE` and `%x = FIELD(type, structure, address, number)` in a module."""
+    pause = "@llvm.x86.sse2.pause()" if processor().has("sse2") else "@llvm.aarch64.hint(i32 1)"
+    for name, value in [*numbers.items(), ("PAUSE", f"call void {pause}")]:
+        text = text.replace(name, str(value))
+    field = r"\1.field = getelementptr \3, ptr \4, i64 0, i32 \5\n  \1 = load \2, ptr \1.field"
+    return re.sub(r"(%[\w.]+) = FIELD\((\w+), (%\w+), (%[\w.]+), (\d+)\)", field, text)
 
 
 def services_text() -> str:
     """Return the module of the services."""
-    target = processor()
-    pause = (
-        "call void @llvm.x86.sse2.pause()" if target.has("sse2") else "call void @llvm.aarch64.hint(i32 1)"
-    )
     names = {
         "IDLE": 0,
         "POSTED": 1,
@@ -322,12 +338,8 @@ def services_text() -> str:
         "REST": _REST,
         "BETWEEN_YIELDS": _SPINS_BETWEEN_YIELDS,
         "TOLERATED": _TOLERATED_CYCLES,
-        "PAUSE": pause,
     }
-    text = CONTEXT + _TEXT
-    for name, value in names.items():
-        text = text.replace(name, str(value))
-    return text
+    return filled_in(CONTEXT + _TEXT, names)
 
 
 class Services:

@@ -26,6 +26,8 @@ from pullback.experimental.checkify.errors import (
     per_message,
     user_checks,
 )
+from pullback.lax.collectives import all_gather
+from pullback.parallel.map_primitive import run_on_grid, shard_map_p
 from pullback.primitives.checks import CHECKED, check_elements_p
 from pullback.primitives.elementwise import convert, select, stop_gradient_p
 from pullback.primitives.structure import broadcast_in_dim, full
@@ -141,6 +143,8 @@ def _checked_equation(eqn: JaxprEqn, messages: Messages, args: Arrays, state: Ar
         return _checked_scan(params, messages, args, state)
     if primitive is while_p:
         return _checked_while(params, messages, args, state)
+    if primitive is shard_map_p:
+        return _checked_map(params, messages, args, state)
     if isinstance(primitive, CustomCall) and eqn.effects == {CHECKS}:
         # The results must come from the call itself, or they would lose their custom derivative.
         state = _run(params["call_jaxpr"], messages, list(map(stop_gradient_p.apply, args)), state)[1]
@@ -182,6 +186,22 @@ def _checked_while(params: Any, messages: Messages, args: Arrays, state: Arrays)
         return tested(*_run(params["body_jaxpr"], messages, body_consts + loop[1], loop[2]))
 
     return while_loop(lambda loop: loop[0], step, tested(initial, state))[1:]  # type: ignore[no-any-return]
+
+
+def _checked_map(params: Any, messages: Messages, args: Arrays, state: Arrays) -> Sequence[Arrays]:
+    jaxpr, grid = params["jaxpr"], params["grid"]
+
+    def agreed(*blocks: Array) -> Arrays:
+        outs, own = _run(jaxpr, messages, *cut(blocks, len(jaxpr.invars)))
+        states = all_gather(own, grid.names, to="invarying")
+        first = (states[0] != PASSED).argmax()
+        return outs + [x[first] for x in states]
+
+    with grid.entered():
+        body = stage(agreed, jaxpr.in_avals + [x.aval for x in state])
+    whole = [((),) * x.ndim for x in state]
+    specs = [*params["in_specs"], *whole], [*params["out_specs"], *whole]
+    return cut(run_on_grid(body, grid, args + state, *specs), len(jaxpr.outvars))
 
 
 def _without_checks(jaxpr: Jaxpr) -> Jaxpr:

@@ -30,6 +30,7 @@ from pullback.transforms.arguments import (
 from pullback.transforms.batching import Dims, batch_flat, batch_jaxpr, batched_flags, front_dims
 from pullback.transforms.calls import HigherOrder, Params, pruned
 from pullback.transforms.closures import among, hoist_together
+from pullback.transforms.control_flow.divergence import Axes, diverging, with_varying_results
 from pullback.transforms.control_flow.loops import arguments_tree
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
 from pullback.transforms.guards import (
@@ -64,12 +65,19 @@ def _filling(jaxpr: Jaxpr, avals: tuple[ShapedArray, ...], places: tuple[int, ..
     return stage(filled, jaxpr.in_avals)
 
 
+def _result_axes(index: ShapedArray, branches: Branches) -> tuple[Axes, ...]:
+    """Return the mesh axes over which each result varies."""
+    results = zip(*[branch.out_avals for branch in branches], strict=True)
+    return tuple([index.varying.union(*[aval.varying for aval in avals]) for avals in results])
+
+
 class Cond(HigherOrder):
     def result_type(self, index: ShapedArray, *avals: ShapedArray, branches: Branches) -> list[ShapedArray]:
         for branch in branches:
             self.check_operands(branch, avals)
         # As in JAX, the first branch decides which results are weak, and so when a caller is traced again.
-        return branches[0].out_avals
+        pairs = zip(branches[0].out_avals, _result_axes(index, branches), strict=True)
+        return [aval.varying_over(axes) for aval, axes in pairs]
 
     def impl(self, index: Array, *args: Array, branches: Branches) -> list[Array]:
         avals = self.result_type(index.aval, *[arg.aval for arg in args], branches=branches)
@@ -216,6 +224,8 @@ def _branch(name: str, index: Array, functions: Sequence[Function], operands: Se
                     "Convert or broadcast one of them."
                 )
     branches, consts = hoist_together([jaxpr for jaxpr, _ in traced])
+    axes = _result_axes(index.aval, branches)
+    branches = diverging(tuple([with_varying_results(each, axes) for each in branches]), index.aval.varying)
     return out_tree.unflatten(map(to_user, cond_p.bind(index, *consts, *arrays, branches=branches)))
 
 

@@ -17,6 +17,7 @@ from pullback.core.values import Array, as_array, to_user
 from pullback.primitives.elementwise import convert, select
 from pullback.primitives.slicing import concatenate, pad, slice_in_dim
 from pullback.primitives.structure import iota, moveaxis, reshape, rev, squeeze
+from pullback.primitives.varying import vary
 from pullback.transforms.arguments import (
     Function,
     call_plainly,
@@ -26,6 +27,7 @@ from pullback.transforms.arguments import (
     trace_function,
 )
 from pullback.transforms.batching import mapped_aval, vmap
+from pullback.transforms.control_flow.divergence import diverging, with_varying_results
 from pullback.transforms.control_flow.scan_primitive import scan_p
 from pullback.transforms.control_flow.while_primitive import while_p, while_params
 
@@ -43,7 +45,7 @@ def _settled_carries(
     treedef: PyTreeDef,
     trace: Callable[[list[ShapedArray]], tuple[Jaxpr, PyTreeDef]],
 ) -> tuple[list[Array], Jaxpr]:
-    """Trace a body until its weakly typed carries have the dtypes that it returns for them.
+    """Trace a body until its carries have the dtypes, if they are weak, and the mesh axes that it returns.
 
     `trace` gives the jaxpr, whose first results are the carries, and the structure of those.
     """
@@ -61,7 +63,8 @@ def _settled_carries(
             else x
             for x, out in zip(carries, jaxpr.out_avals)
         ]
-        if all(new.dtype is old.dtype for new, old in zip(promoted, carries)):
+        promoted = [vary(x, out.varying) for x, out in zip(promoted, jaxpr.out_avals)]
+        if all(new is old or new.aval is old.aval for new, old in zip(promoted, carries)):
             break
         carries = promoted
     for position, (carry, leaving) in enumerate(zip(carries, jaxpr.out_avals)):
@@ -72,7 +75,7 @@ def _settled_carries(
                 f"enters as {carry.aval} and leaves as {leaving}.\n"
                 f"Start it as {leaving}, or have the body return {carry.aval}."
             )
-    return carries, jaxpr
+    return carries, with_varying_results(jaxpr, tuple([carry.aval.varying for carry in carries]))
 
 
 def _scan_length(xs: Sequence[Array], length: Any) -> int:
@@ -156,10 +159,15 @@ def _while(name: str, test: Function, body: Function, call: Function, init: Any)
         init = call(body, (init,), {})
     carries, treedef = flatten_arrays(init, f"{name}: init_val")
     in_tree = arguments_tree(treedef)
-    carries, body_jaxpr = _settled_carries(
-        name, carries, treedef, lambda avals: trace_function(name, body, in_tree, avals, call)
-    )
-    test_jaxpr, test_tree = trace_function(name, test, in_tree, [carry.aval for carry in carries])
+    while True:  # Where devices disagree on the test, all carries come to differ.
+        carries, body_jaxpr = _settled_carries(
+            name, carries, treedef, lambda avals: trace_function(name, body, in_tree, avals, call)
+        )
+        test_jaxpr, test_tree = trace_function(name, test, in_tree, [carry.aval for carry in carries])
+        axes = frozenset().union(*[aval.varying for aval in test_jaxpr.out_avals])
+        if all(axes <= carry.aval.varying for carry in carries):
+            break
+        carries = [vary(carry, axes) for carry in carries]
     if test_tree.structure is not None or (test_jaxpr.out_avals[0].shape, test_jaxpr.out_avals[0].dtype) != (
         (),
         dtypes.BOOL,
@@ -171,6 +179,7 @@ def _while(name: str, test: Function, body: Function, call: Function, init: Any)
         )
     test_jaxpr, test_consts = hoist_tracers(test_jaxpr)
     body_jaxpr, body_consts = hoist_tracers(body_jaxpr)
+    test_jaxpr, body_jaxpr = diverging((test_jaxpr, body_jaxpr), axes)
     outs = while_p.bind(*test_consts, *body_consts, *carries, **while_params(test_jaxpr, body_jaxpr))
     return treedef.unflatten(builtins.map(to_user, outs))
 

@@ -1,4 +1,4 @@
-"""For orbax, which asks whether this process has joined others. It has not."""
+"""For orbax, which asks for the client of JAX's own service that coordinates processes. There is none."""
 
 from types import SimpleNamespace
 

@@ -1,6 +1,4 @@
-"""For chex, whose `set_n_cpu_devices` refuses once the backend has started."""
+"""For chex, whose `set_n_cpu_devices` refuses once a backend has started."""
 
-from pullback.core.devices import CPU
-
-# The number of devices is fixed from the start.
-_backends = {CPU.platform: CPU}
+# None ever counts as started, since the number of devices may change at any time.
+_backends: dict[str, object] = {}
