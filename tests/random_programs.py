@@ -18,7 +18,9 @@ from math import inf, prod
 from random import Random
 from typing import NamedTuple
 
+import guard_pages
 import numpy as np
+import random_functions  # noqa: F401 (it adds operations)
 from random_operations import MOST_ELEMENTS, OPERATIONS, at_least, fit, is_kind, ordered, scalar_index
 
 import pullback
@@ -56,7 +58,9 @@ KEEP_SHAPE = (
 )
 # Inputs and loop carries stay within these.
 INPUT_BOUND, CARRY_BOUND = 4, 100
-SECONDS_FOR_ONE = 60
+SECONDS_FOR_ONE = 180
+# The others have two to four steps, and take a fifth as long.
+SEEDS_FOR_A_LONG_ONE = 20
 
 
 class Step(NamedTuple):
@@ -84,6 +88,7 @@ class Program(NamedTuple):
     # "symbolic" maps the program over one or two axes of symbolic size, "sliced" keeps a corner of each
     # result, and "checked" compiles it with checks.
     twist: str = ""
+    threads: int = 2
 
 
 class Bounded(NamedTuple):
@@ -115,7 +120,7 @@ def generate(seed):
     # Programs that draw on few operations repeat and combine them more than those that draw on all.
     operations = [*rng.sample(sorted(OPERATIONS), rng.choice([2, 4, 8, len(OPERATIONS)])), "arithmetic"]
     operations += ["product", "product", "convolve"] * rng.choice([0, 0, 2])
-    nesting = rng.choice([0, 0.15, 0.3])
+    nesting, is_long = rng.choice([0, 0.15, 0.3]), seed % SEEDS_FOR_A_LONG_ONE == 0
 
     def reference(known):
         return known[-1 - min(int(rng.expovariate(0.6)), len(known) - 1)], rng.randrange(12)
@@ -125,7 +130,11 @@ def generate(seed):
         for _ in range(length):
             name, is_control = next(names), depth < 2 and rng.random() < nesting
             references = tuple(reference(known) for _ in range(rng.randint(1, 3) if is_control else 2))
-            body = block([*known, name, name, name], rng.randint(1, 6), depth + 1) if is_control else ()
+            body = (
+                block([*known, name, name, name], rng.randint(1, 6 if is_long else 2), depth + 1)
+                if is_control
+                else ()
+            )
             cast = rng.choice(dtypes) if rng.random() < 0.06 else None
             kind = CONTROL if is_control else KEEP_SHAPE if depth and rng.random() < 0.5 else operations
             operation = rng.choice(kind)
@@ -133,13 +142,13 @@ def generate(seed):
             known.append(name)
         return tuple(steps)
 
-    steps = block(range(len(inputs)), rng.randint(3, 16), 0)
+    steps = block(range(len(inputs)), rng.randint(3, 16) if is_long else rng.randint(2, 4), 0)
     used = {step.references[0][0] for step in steps}
     wanted = [step for step in steps if step.name not in used or step.body or rng.random() < 0.1]
     results = tuple((step.name, at) for step in wanted for at in range(rng.randint(1, 4) if step.body else 1))
     cpu = rng.choice(["", "", "", "x86-64-v3", "x86-64-v3", "x86-64-v2"])
-    twists = ["", "", "sliced", "checked"] + ["symbolic"] * 2 * (scale != "large" and mode != "vmap")
-    return Program(mode, cpu, inputs, steps, results, rng.choice(twists))
+    twists = ["", "", "", "sliced", "checked"] + ["symbolic"] * (scale != "large" and mode != "vmap")
+    return Program(mode, cpu, inputs, steps, results, rng.choice(twists), rng.choice([1, 2, 2]))
 
 
 def tamed(x):
@@ -343,6 +352,7 @@ def check(program):
             if program.twist == "symbolic" and program.mode != "vmap"
             else None
         )
+        inputs = list(map(guard_pages.guarded, inputs))
         before, compiled = list(map(np.array, inputs)), pullback.jit(function, shapes=shapes)
         if program.twist == "checked":
             compiled = checked(compiled)
@@ -364,7 +374,7 @@ def check(program):
 
 def _failure_here(program):
     faulthandler.dump_traceback_later(SECONDS_FOR_ONE, exit=True)
-    os.environ["PULLBACK_THREADS"], os.environ["PULLBACK_CPU"] = "3", program.cpu
+    os.environ["PULLBACK_CPU"] = program.cpu
     try:
         processor()
     except ValueError:  # This machine cannot run that code, so it runs its own.
@@ -378,22 +388,35 @@ def _failure_here(program):
         faulthandler.cancel_dump_traceback_later()
 
 
+def _start(threads):
+    os.environ["PULLBACK_THREADS"] = str(threads)
+    guard_pages.install()
+
+
 class Child:
-    """A process that checks programs, and is replaced when it dies."""
+    """The processes that check programs, one for each number of threads. One that dies is replaced."""
 
     def __init__(self):
-        self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.pools = {}
+
+    def pool(self, threads):
+        if threads not in self.pools:
+            self.pools[threads] = ProcessPoolExecutor(
+                1, multiprocessing.get_context("spawn"), _start, [threads]
+            )
+        return self.pools[threads]
 
     def failure(self, program):
         """Return None, or a description whose first line tells the kind of failure."""
         try:
-            return self.pool.submit(_failure_here, program).result()
+            return self.pool(program.threads).submit(_failure_here, program).result()
         except BrokenProcessPool:
-            self.__init__()
+            del self.pools[program.threads]
             return "The process crashed or hung.\n"
 
     def close(self):
-        self.pool.shutdown()
+        for pool in self.pools.values():
+            pool.shutdown()
 
 
 def _referenced(steps):
@@ -476,13 +499,16 @@ def main():
     parser.add_argument(
         "--attempts", type=int, default=150, help="how many smaller programs to try for a failure"
     )
+    parser.add_argument("--first-failure", action="store_true", help="stop at the first program that fails")
     options, child, failures = parser.parse_args(), Child(), 0
     for seed in range(options.first_seed, options.first_seed + options.count):
         if text := report(child, seed, options.attempts):
             failures += 1
             print(text, flush=True)
+            if options.first_failure:
+                break
     child.close()
-    print(f"{failures} of {options.count} programs failed.")
+    print(f"{failures} of {seed + 1 - options.first_seed} programs failed.")
     raise SystemExit(bool(failures))
 
 

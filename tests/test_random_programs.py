@@ -6,7 +6,7 @@ import signal
 import pytest
 from random_programs import Child, Program, Step, generate, report, shrink
 
-SEEDS = range(2000 if os.environ.get("PULLBACK_WHOLE_TABLES") else 80)
+SEEDS = range(5000 if os.environ.get("PULLBACK_WHOLE_TABLES") else 300)
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def test_a_compiled_program_agrees_with_numpy(child, seed):
 
 def test_a_crash_is_reported_and_the_next_program_runs(child):
     program = Program("jit", "", (((3,), "float32"),), (Step(1, "reverse", 0, ((0, 0),)),), ((1, 0),))
-    os.kill(child.pool.submit(os.getpid).result(), signal.SIGKILL)
+    os.kill(child.pool(program.threads).submit(os.getpid).result(), signal.SIGKILL)
     assert "crashed" in child.failure(program)
     assert child.failure(program) is None
 
