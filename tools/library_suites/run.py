@@ -37,10 +37,9 @@ SUITES = {
     "optax": Suite(True, "optax"),
     "pennylane": Suite(True, "pennylane/devices/tests/test_gradients_jax.py"),
 }
-OPTIONS = {"pennylane": ["--device", "default.qubit"]}
+OPTIONS = {"chex": ["--chex-devices=2"], "pennylane": ["--device", "default.qubit"]}
 # What pullback says when a test needs a feature that it is not meant to have yet.
 SET_ASIDE = {
-    "several devices": r"devices, but pullback has one|Skipped: .*\d\+? (\w+ )?devices",
     "Ref or hijax variables": r"pullback does not support (mutable arrays|hijax)",
     "fp8": r"the dtype float8\w+ is not supported|Skipped: .*earray",
 }
@@ -106,6 +105,7 @@ def main() -> None:
     parser.add_argument("library", choices=SUITES)
     parser.add_argument("--sample", type=int, help="how many tests to draw (default: all)")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--match", default="", help="draw only tests whose names hold this pattern")
     parser.add_argument("--timeout", type=int, default=60, help="seconds for each test")
     parser.add_argument("--again", action="store_true", help="run only what failed in this seed's last run")
     parser.add_argument("--no-baseline", action="store_true", help="do not run JAX; every failure counts")
@@ -118,7 +118,7 @@ def main() -> None:
     if not listing.exists():
         found = pytest(root, JAX, [*SUITES[given.library].arguments.split(), "--collect-only", *options])
         listing.write_text(json.dumps([test for test in found if found[test][0] == "listed"]))
-    listed = json.loads(listing.read_text())
+    listed = [test for test in json.loads(listing.read_text()) if re.search(given.match, test)]
     ours, theirs = json.loads(record.read_text()) if given.again else ({}, {})
 
     def failures() -> list[str]:

@@ -24,9 +24,18 @@ if jax.__doc__ is None or "pullback" not in jax.__doc__:
 def pytest_addoption(parser):
     parser.addoption("--wanted", type=Path, help="a JSON list of the tests to run")
     parser.addoption("--outcomes", type=Path, help="where to append one JSON line for each event")
+    parser.addoption("--chex-devices", type=int, help="the devices for chex, which skips pmap on one")
 
 
 def pytest_configure(config):
+    if config.option.chex_devices:
+        import chex
+        from absl import flags
+
+        # Its tests read the number from a flag of absl's, which pytest does not parse.
+        flags.FLAGS.set_default("chex_n_cpu_devices", config.option.chex_devices)
+        chex.set_n_cpu_devices()
+        jax.devices()  # On JAX this fixes the number, which one test would otherwise change for good.
     config.pluginmanager.register(Recorder(config.option.wanted, config.option.outcomes))
 
 
