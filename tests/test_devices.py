@@ -257,9 +257,12 @@ def test_ctrl_c_stops_devices_that_would_never_end():
         test = lambda x, running=running: (lax.axis_index("i") == running) & (x[0] < 100)
         endless = jax.jit(along(lambda x, test=test: lax.psum(lax.while_loop(test, jnp.cos, x), "i")))
         endless(X + 100)
-        threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
+        # A process that a script starts in the background ignores SIGINT itself.
+        before = signal.signal(signal.SIGALRM, signal.default_int_handler)
         with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
             endless(X)
+        signal.signal(signal.SIGALRM, before)
 
 
 @pytest.mark.parametrize("other", [lambda x: x, lambda x: lax.psum(x[:1], "i") + x])
