@@ -22,6 +22,7 @@ from pullback.core.dtypes import float0
 from pullback.core.meshes import get_abstract_mesh, get_mesh, make_mesh, set_mesh, use_abstract_mesh
 from pullback.core.shardings import NamedSharding, Shard
 from pullback.core.shardings import PartitionSpec as P
+from pullback.core.tracebacks import hide_from_reports as _hide_from_reports
 from pullback.core.types import ShapeDtypeStruct
 from pullback.core.values import Array, typeof
 from pullback.parallel.pmap import pmap
@@ -66,6 +67,8 @@ from pullback.transforms.scopes import (
 )
 
 __version__ = "0.1.0"
+
+_hide_from_reports()
 
 jacobian, remat = jacrev, checkpoint
 check_tracer_leaks = _Option(

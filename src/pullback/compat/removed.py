@@ -1,4 +1,4 @@
-"""Spellings that JAX has removed. They stay removed, with errors that say what to write instead."""
+"""Spellings that JAX has removed or never had. They stay absent, with errors that say what to write."""
 
 from types import ModuleType
 from typing import Any
@@ -59,10 +59,19 @@ REPLACEMENTS = {
     "jax.treedef_is_leaf": "jax.tree_util.treedef_is_leaf",
     "jax.xla_computation": "jax.jit(f).lower(*args)",
 }
+# What users of NumPy reach for, and what draws random numbers without a global state.
+_STATEFUL = {
+    "jax.numpy.random": "jax.random, as in jax.random.normal(jax.random.key(0), shape)",
+    "jax.random.rand": "jax.random.uniform(key, shape)",
+    "jax.random.randn": "jax.random.normal(key, shape)",
+    "jax.random.seed": "key = jax.random.key(seed), and pass a key to each draw",
+}
 
 
 def advice(name: str) -> str | None:
-    """Say what replaces `name`, if JAX removed it."""
+    """Say what replaces `name`, if JAX removed it or only NumPy has it."""
+    if name in _STATEFUL:
+        return f"Random numbers come from explicit keys. Use {_STATEFUL[name]}."
     return f"JAX removed it. Use {REPLACEMENTS[name]} instead." if name in REPLACEMENTS else None
 
 

@@ -53,6 +53,11 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "default_prng_impl": ("threefry2x32",),
     "platforms": (None, "", "cpu"),
     "platform_name": ("", "cpu"),
+    "traceback_filtering": ("auto", "off", "quiet_remove_frames", "remove_frames", "tracebackhide"),
+}
+_TRUTH = {
+    **dict.fromkeys(["1", "true", "t", "yes", "y", "on"], True),
+    **dict.fromkeys(["0", "false", "f", "no", "n", "off", ""], False),
 }
 _AFFECT_TRACING = (
     "enable_x64",
@@ -187,7 +192,9 @@ config = Config()
 
 def _update_from_text(name: str, text: str) -> None:
     is_flag = isinstance(getattr(Settings, name), bool)
-    config.update(f"jax_{name}", text.lower() in ("1", "true", "yes", "on") if is_flag else text)
+    if is_flag and text.lower() not in _TRUTH:
+        raise ValueError(f"config: jax_{name} is on or off, and cannot be {text!r}. Write 1 or 0.")
+    config.update(f"jax_{name}", _TRUTH[text.lower()] if is_flag else text)
 
 
 def _read_environment() -> None:

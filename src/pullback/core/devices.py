@@ -81,7 +81,9 @@ def first_devices(name: str, count: int, among: Sequence[Device] | None = None) 
 def devices(backend: str | None = None) -> list[Device]:
     """Return the devices of all processes. Unless more are asked for there is one, which uses all cores."""
     if backend not in (None, job.device.platform):
-        raise RuntimeError(f"Unknown backend: {backend!r} requested, but pullback runs only on 'cpu'.")
+        raise RuntimeError(
+            f"Unknown backend: {backend!r} requested, but pullback runs only on 'cpu'. Leave the backend out."
+        )
     if job.size > 1:
         return [Device(rank, process_index=rank) for rank in range(job.size)]
     return list(map(Device, range(threads_asked_for())))

@@ -1,6 +1,5 @@
 """Element types and their promotion lattice."""
 
-import warnings
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from pullback.core.config import settings
 from pullback.core.errors import TypePromotionError
+from pullback.core.source import warn
 
 # A NumPy dtype, or `KEY`. The two share the attributes that the code uses but no base class.
 DType: TypeAlias = Any
@@ -92,7 +92,15 @@ def narrow(dtype: DType) -> DType:
 
 def as_dtype(spec: Any) -> DType:
     """Return the dtype that `spec` names, at its full width."""
-    dtype = spec if isinstance(spec, ExtendedDType) else np.dtype(spec)
+    try:
+        dtype = spec if isinstance(spec, ExtendedDType) else np.dtype(spec)
+    except TypeError:
+        if not isinstance(spec, int | float):
+            raise
+        raise TypeError(
+            f"Cannot interpret '{spec}' as a data type: a number stands where the dtype goes. Give a shape "
+            "as one tuple, as in zeros((2, 3)), elements as one list, and options such as maxval by keyword."
+        ) from None
     return _THE_ONE.get(dtype, dtype)
 
 
@@ -114,10 +122,9 @@ def requested_dtype(spec: Any, name: str) -> DType:
         raise TypeError(f"{name}: arrays hold booleans and numbers, not {dtype}. Choose a numeric dtype.")
     narrowed = narrow(dtype)
     if narrowed is not dtype and not (isinstance(spec, type) and spec in PYTHON_SCALARS):
-        warnings.warn(
+        warn(
             f"Explicitly requested dtype {dtype} in {name} is not available and becomes {narrowed}. "
             'Call jax.config.update("jax_enable_x64", True) first to get 64-bit types.',
-            stacklevel=3,
         )
     return narrowed
 

@@ -3,11 +3,13 @@
 import linecache
 import os
 import sys
+import warnings
 from functools import lru_cache
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-_excluded_paths = [os.path.dirname(os.path.dirname(__file__)) + os.sep]
+PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_excluded_paths = [PACKAGE_FOLDER]
 
 
 class Source(NamedTuple):
@@ -45,7 +47,8 @@ def is_users_file(filename: str) -> bool:
 
 def register_exclusion(path: str) -> None:
     """Treat the code under `path` as library code when looking for the user's line."""
-    _excluded_paths.append(path)
+    if path not in _excluded_paths:
+        _excluded_paths.append(path)
     is_users_file.cache_clear()
 
 
@@ -57,3 +60,11 @@ def users_source(within: CodeType | None = None) -> Source | None:
             return Source(frame.f_code, frame.f_lasti)
         frame = frame.f_back
     return None
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's line. Python shows a warning once for each line, so ours would hide all but one."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and not is_users_file(frame.f_code.co_filename):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -112,7 +112,8 @@ _REMEDIES = {
     "bool": (
         errors.TracerBoolConversionError,
         "Attempted boolean conversion of traced array",
-        "Branch with jnp.where or lax.cond, and loop with lax.while_loop",
+        "Branch with jnp.where or lax.cond, and loop with lax.while_loop. For `and`, `or`, `not` and `max`, "
+        "write &, |, ~ and jnp.maximum",
     ),
     "index": (
         errors.TracerIntegerConversionError,
@@ -122,9 +123,20 @@ _REMEDIES = {
     "array": (
         errors.TracerArrayConversionError,
         "The numpy.ndarray conversion method __array__() was called on traced array",
-        "Call jax.numpy rather than NumPy, or wrap the call in jax.pure_callback",
+        "Call jax.numpy rather than NumPy, convert a NumPy array with jnp.asarray before you index it, or "
+        "wrap the call in jax.pure_callback",
     ),
 }
+
+
+def _remedy_for(use: str) -> str:
+    if use.startswith("the format"):
+        return 'Print it when the program runs, with jax.debug.print("{:.2f}", x)'
+    if use.endswith("size="):
+        return "Fix the length of the result with size=, or keep the shape with jnp.where(mask, x, y)"
+    if use.endswith("()"):
+        return "Keep it an array: call jax.numpy rather than math, and change the dtype with x.astype"
+    return "Compute it from Python numbers or from shapes, which are known"
 
 
 class Tracer(Value):
@@ -157,13 +169,13 @@ class Tracer(Value):
         general = (
             errors.ConcretizationTypeError,
             f"Abstract tracer value encountered where concrete value is expected: {use} got a traced array",
-            "Keep it an array (x.astype converts the dtype), or compute it from static values",
+            _remedy_for(use),
         )
         error, cause, remedy = _REMEDIES.get(use, general)
         source = users_source()
         return error(
             f"{cause} with shape {self.aval}{f' at {source.quoted()}' if source else '.'}\n{self.origin()}\n"
-            f"{remedy}; or, under jit, mark the argument with static_argnums."
+            f"{remedy}. Under jit, an argument that seldom changes can instead be listed in static_argnums."
         )
 
     def escape_error(self) -> Exception:

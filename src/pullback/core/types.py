@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from pullback.core import dtypes
 from pullback.core.dimensions import Dimension
 from pullback.core.dtypes import DType
+from pullback.core.errors import JAXTypeError
 from pullback.core.meshes import NO_AXES
 from pullback.core.shardings import NamedSharding, PartitionSpec
 
@@ -120,7 +121,7 @@ class ShapedArray(AbstractValue):
 
     def __len__(self) -> int:
         if not self.shape:
-            raise TypeError("len() of unsized object")
+            raise TypeError("len() of unsized object: a scalar has no axes. Use x.size or jnp.atleast_1d(x).")
         return self.shape[0]
 
     def __bool__(self) -> bool:
@@ -151,9 +152,13 @@ def as_shape(shape: Any) -> Shape:
     try:
         return tuple([size if type(size) in (int, Dimension) else operator.index(size) for size in sizes])
     except TypeError as error:
-        raise TypeError(
-            f"Shapes must be 1D sequences of concrete values of integer type, got {shape}.\n"
+        remedy = (
             "Under jit, compute sizes with Python or NumPy, or make the argument static with static_argnums."
+            if isinstance(error, JAXTypeError)
+            else "Give one tuple of integers, and divide sizes with // rather than /."
+        )
+        raise TypeError(
+            f"Shapes must be 1D sequences of concrete values of integer type, got {shape}.\n{remedy}"
         ) from error
 
 

@@ -308,8 +308,12 @@ def as_array(x: Any) -> Array:
         return zeros(aval)
     if type(x) is float and abs(x) < 1e38:  # The common case, which cannot overflow, spares `errstate`.
         return Array(aval, np.array(x, aval.dtype))
-    with np.errstate(over="ignore"):
-        contents = np.array(x, aval.dtype, order="C")
+    try:
+        with np.errstate(over="ignore"):
+            contents = np.array(x, aval.dtype, order="C")
+    except OverflowError as error:
+        error.add_note('Write it as a float, or call jax.config.update("jax_enable_x64", True) for int64.')
+        raise
     if (
         aval.dtype in dtypes.INTEGER
         and getattr(x, "itemsize", 0) > contents.itemsize

@@ -1,6 +1,5 @@
 """Changes of dtype, arrays made from nothing, and identities that transformations treat specially."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,6 +8,7 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
 from pullback.core.pytree import tree_map
+from pullback.core.source import warn
 from pullback.core.types import ShapedArray, as_shape
 from pullback.core.values import Array, ArrayLike, as_array, constant, typeof
 from pullback.primitives import structure
@@ -35,8 +35,8 @@ def _as_dtype(x: Any, new_dtype: DType, weak_type: bool = False) -> Array:
                 return constant(source.astype(new_dtype), new_dtype, weak_type)
     x = as_array(x)
     if x.dtype in dtypes.COMPLEX and new_dtype in dtypes.REAL:
-        message = "Casting complex values to real discards the imaginary part"
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=3)
+        message = "Casting complex values to real discards the imaginary part. Take .real first."
+        warn(message, np.exceptions.ComplexWarning)
     return convert(x, new_dtype, weak_type)
 
 

@@ -22,7 +22,16 @@ def static_integer(name: str, parameter: str, value: Any) -> int:
     """Return an argument that decides a shape, and so cannot be traced."""
     if type(value) in (int, Dimension):
         return value  # type: ignore[no-any-return]
-    return concrete_or_error(operator.index, value, f"the argument {parameter} of jnp.{name}")  # type: ignore[no-any-return]
+    known = concrete_or_error(None, value, f"the argument {parameter} of jnp.{name}")
+    try:
+        return operator.index(known)
+    except TypeError as error:
+        remedy = (
+            f"To compare two arrays element by element, use jnp.{name}imum"
+            if name in ("max", "min")
+            else "Convert it with int()"
+        )
+        raise TypeError(f"{error}\n{name}: the argument {parameter} must be an integer. {remedy}.") from None
 
 
 def static_integers(name: str, parameter: str, values: Any) -> tuple[int, ...]:
@@ -38,7 +47,11 @@ def as_axis(name: str, axis: Any, ndim: int) -> int:
     axis = static_integer(name, "axis", axis)
     if not -ndim <= axis < ndim:
         # This class is both a ValueError and an IndexError, and JAX raises now one, now the other.
-        raise AxisError(axis, ndim, name)
+        error = AxisError(axis, ndim, name)
+        error.add_note(
+            "Axes count from 0, and from -1 at the end. Under vmap, the batch axis does not count."
+        )
+        raise error
     return int(axis % ndim)
 
 

@@ -46,7 +46,14 @@ def _plan(subscripts: str, shapes: Sequence[Shape], optimize: Any, **options: An
     elif isinstance(optimize, tuple):
         optimize = list(optimize[optimize[0] == "einsum_path" :])
     stand_ins = [ShapeDtypeStruct(sizes, float) for sizes in known]
-    return _opt_einsum().contract_path(subscripts, *stand_ins, optimize=optimize, **options)
+    try:
+        return _opt_einsum().contract_path(subscripts, *stand_ins, optimize=optimize, **options)
+    except ValueError as error:
+        error.add_note(
+            f"einsum got {subscripts!r} and the shapes {', '.join(map(str, shapes))}. Give each axis one "
+            "letter, and the same letter only to axes of the same size."
+        )
+        raise
 
 
 @lru_cache(maxsize=1024)

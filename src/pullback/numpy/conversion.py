@@ -1,6 +1,5 @@
 """Making arrays of other objects, and changing their dtype."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from pullback.core import dtypes
 from pullback.core.dimensions import Dimension
 from pullback.core.dtypes import PYTHON_SCALARS, DType
+from pullback.core.source import warn
 from pullback.core.types import array_type
 from pullback.core.values import Array, ArrayLike, Value, as_array, constant, typeof
 from pullback.numpy.arguments import is_eager
@@ -48,7 +48,7 @@ def cast(name: str, x: Any, dtype: DType, weak: bool = False) -> Array:
 
 def _warn_of_imaginary_part(name: str) -> None:
     message = f"Casting complex values to real discards the imaginary part, in {name}. Take .real first."
-    warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
+    warn(message, np.exceptions.ComplexWarning)
 
 
 def astype(x: ArrayLike, dtype: Any, /, *, copy: bool = False, device: object = None) -> Array:
@@ -68,8 +68,13 @@ def _from_host(name: str, x: Any, dtype: DType | None) -> Array:
         raise TypeError(f"{name}: only random keys have the dtype {dtype}. Use jax.random.wrap_key_data.")
     if x is None:
         return _from_host(name, x, None)
-    with np.errstate(over="ignore", invalid="ignore"):
-        return constant(x, dtype)
+    try:
+        with np.errstate(over="ignore", invalid="ignore"):
+            return constant(x, dtype)
+    except ValueError as error:
+        if "inhomogeneous" in str(error):
+            error.add_note(f"{name}: the rows differ in length. Pad them, or keep them as a list of arrays.")
+        raise
 
 
 def _survey(name: str, nested: Any, types: set[tuple[DType, bool]], is_cast: bool) -> bool:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.core.tracebacks import hide_frames
 from pullback.core.tracing import ambient
 from pullback.core.types import array_type
 from pullback.core.values import Array
@@ -23,13 +24,17 @@ from pullback.primitives.structure import full, reshape, rev, squeeze
 
 def getitem(x: Array, index: Any) -> Array:
     """Return `x[index]`. Arrays of indices are clamped to the bounds; a literal outside them is an error."""
-    out = eager_read(x, index)
-    if out is not None:
-        return out
-    # The commonest index of a traced array, as in an unrolled loop or an unpacking, needs no analysis.
-    if type(index) is int and x.ndim and type(size := x.shape[0]) is int and -size <= index < size:
-        return squeeze(slice_in_dim(x, index % size, index % size + 1), (0,))
-    return read(x, select_elements(x.shape, index, strict=True))
+    try:
+        out = eager_read(x, index)
+        if out is not None:
+            return out
+        # The commonest index of a traced array, as in an unrolled loop or an unpacking, needs no analysis.
+        if type(index) is int and x.ndim and type(size := x.shape[0]) is int and -size <= index < size:
+            return squeeze(slice_in_dim(x, index % size, index % size + 1), (0,))
+        return read(x, select_elements(x.shape, index, strict=True))
+    except Exception as error:
+        hide_frames(error)
+        raise
 
 
 def eager_read(x: Array, index: Any) -> Array | None:

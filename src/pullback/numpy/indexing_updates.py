@@ -1,9 +1,8 @@
 """`x.at[index]`: copies of an array with some elements changed, and reads with a choice of bounds mode."""
 
 import operator
-import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.dtypes import DType
+from pullback.core.source import warn
 from pullback.core.tracing import ambient
 from pullback.core.types import Shape, array_type
 from pullback.core.values import Array, ArrayLike, constant
@@ -123,16 +123,15 @@ def _working_dtype(x: Array, values: Array) -> DType:
         return x.dtype
     dtype, _ = dtypes.join((x.dtype, False), (values.dtype, values.weak_type))
     if dtype is not x.dtype:
-        warnings.warn(
+        warn(
             f"scatter inputs have incompatible types: cannot safely cast value from dtype={values.dtype} to "
             f"dtype={x.dtype} with jax_numpy_dtype_promotion={settings.numpy_dtype_promotion}. The array "
             "keeps its dtype; convert it or the values with astype.",
             FutureWarning,
-            stacklevel=4,
         )
     if values.dtype in dtypes.COMPLEX and x.dtype not in dtypes.COMPLEX:
-        message = "Casting complex values to real discards the imaginary part"
-        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=4)
+        message = "Casting complex values to real discards the imaginary part. Take .real first."
+        warn(message, np.exceptions.ComplexWarning)
     return dtype
 
 
@@ -340,6 +339,12 @@ class At:
 
     def __getitem__(self, index: Any) -> Indexed:
         return Indexed(self.array, index)
+
+    def __setitem__(self, index: Any, value: Any) -> NoReturn:
+        raise TypeError(
+            "x.at does not support item assignment, since arrays are immutable. "
+            "Instead of x.at[index] = y, write x = x.at[index].set(y)."
+        )
 
     def __repr__(self) -> str:
         return f"{self.array!r}.at"

@@ -45,6 +45,8 @@ def _joined(name: str, parts: Sequence[Array], axis: int) -> Array:
 
 def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Array:
     """Join arrays along an axis that they have, or flattened if `axis` is None."""
+    if type(axis) is not int and getattr(axis, "shape", None):
+        raise TypeError("concatenate: an array stands where the axis goes. Write concatenate([x, y]).")
     if isinstance(arrays, Value | np.ndarray) and arrays.ndim > 1 and axis is not None:
         # The rows of one array are joined by merging its first axis into another.
         [x] = _parts("concatenate", [arrays], dtype)
@@ -54,7 +56,9 @@ def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Array:
             x, (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
         )
     parts = _parts("concatenate", arrays, dtype)
-    return _joined("concatenate", [shapes.ravel(x) for x in parts] if axis is None else parts, axis or 0)
+    if axis is None:
+        return _joined("concatenate", [shapes.ravel(x) for x in parts], 0)
+    return _joined("concatenate", parts, axis)
 
 
 def concat(arrays: Sequence[ArrayLike], /, *, axis: int | None = 0) -> Array:
@@ -77,7 +81,10 @@ def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Ar
     shape = parts[0].shape
     if any(x.shape != shape for x in parts):
         found = ", ".join(map(str, dict.fromkeys(x.shape for x in parts)))
-        raise ValueError(f"stack: All input arrays must have the same shape, got {found}.")
+        raise ValueError(
+            f"stack: All input arrays must have the same shape, got {found}. "
+            "Pad them, or join them along an axis that they have with jnp.concatenate."
+        )
     return stack_alike(as_axis("stack", axis, len(shape) + 1), *parts)
 
 

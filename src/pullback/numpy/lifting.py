@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
+from pullback.core.tracebacks import hide_frames
 from pullback.core.tracing import ambient
 from pullback.core.values import Array, Value
 from pullback.numpy.promotion import Widening, literal, promote
@@ -35,11 +36,15 @@ def unary(
     direct = _unchanged_by(widen, primitive)
 
     def function(x: Any, /) -> Any:
-        if not (isinstance(x, Value) and x.aval.dtype in direct):
-            [x] = promote(name, x, widen=widen)
-            if otherwise is not None and x.dtype not in direct:
-                return otherwise(x)
-        return ambient.trace.process_primitive(primitive, (x,), {})
+        try:
+            if not (isinstance(x, Value) and x.aval.dtype in direct):
+                [x] = promote(name, x, widen=widen)
+                if otherwise is not None and x.dtype not in direct:
+                    return otherwise(x)
+            return ambient.trace.process_primitive(primitive, (x,), {})
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     return named(function, name, doc)  # type: ignore[no-any-return]
 
@@ -55,22 +60,26 @@ class Shortcut(NamedTuple):
         primitive, direct = self
 
         def function(x: Any, y: Any, /) -> Any:
-            if isinstance(x, Value):
-                left = x.aval
-                if left.dtype in direct:
-                    if isinstance(y, Value):
-                        right = y.aval
-                        if left is right or (
-                            left.dtype is right.dtype
-                            and (left.ndim == right.ndim or not left.ndim * right.ndim)
-                        ):
-                            return ambient.trace.process_primitive(primitive, (x, y), {})
-                    elif type(y) in _NUMBERS and (scalar := literal(y, left.dtype)) is not None:
-                        return ambient.trace.process_primitive(primitive, (x, scalar), {})
-            elif type(x) in _NUMBERS and isinstance(y, Value) and y.aval.dtype in direct:
-                if (scalar := literal(x, y.aval.dtype)) is not None:
-                    return ambient.trace.process_primitive(primitive, (scalar, y), {})
-            return general(x, y)
+            try:
+                if isinstance(x, Value):
+                    left = x.aval
+                    if left.dtype in direct:
+                        if isinstance(y, Value):
+                            right = y.aval
+                            if left is right or (
+                                left.dtype is right.dtype
+                                and (left.ndim == right.ndim or not left.ndim * right.ndim)
+                            ):
+                                return ambient.trace.process_primitive(primitive, (x, y), {})
+                        elif type(y) in _NUMBERS and (scalar := literal(y, left.dtype)) is not None:
+                            return ambient.trace.process_primitive(primitive, (x, scalar), {})
+                elif type(x) in _NUMBERS and isinstance(y, Value) and y.aval.dtype in direct:
+                    if (scalar := literal(x, y.aval.dtype)) is not None:
+                        return ambient.trace.process_primitive(primitive, (scalar, y), {})
+                return general(x, y)
+            except Exception as error:
+                hide_frames(error)
+                raise
 
         return function
 

@@ -44,7 +44,7 @@ class _Methods:
 
     def __iter__(self: Any) -> Iterator[Array]:
         if not self.shape:
-            raise TypeError("iteration over a 0-d array")
+            raise TypeError("iteration over a 0-d array: a scalar has no axes. Use jnp.atleast_1d(x) first.")
         return (indexing.getitem(self, position) for position in range(len(self)))
 
     def __contains__(self: Any, value: Any) -> bool:
@@ -54,6 +54,12 @@ class _Methods:
         raise TypeError(
             "JAX arrays are immutable and do not support in-place item assignment. "
             "Instead of x[index] = y, write x = x.at[index].set(y)."
+        )
+
+    def __delitem__(self: Any, index: Any) -> NoReturn:
+        raise TypeError(
+            "JAX arrays are immutable and do not support item deletion. "
+            "Instead of del x[index], write x = jnp.delete(x, index, axis=0)."
         )
 
     def __round__(self: Any, ndigits: int | None = None) -> Array:

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from pullback.core.dimensions import Dimension
+from pullback.core.tracebacks import hide_frames
 from pullback.core.values import Value, is_array_like, typeof
 from pullback.numpy import arithmetic, bitwise, comparisons, products
 from pullback.numpy.lifting import shortcuts
+from pullback.numpy.promotion import remedy_for_operand
 from pullback.primitives.structure import full
 
 _Operator = Callable[[Any, Any], Any]
@@ -49,23 +51,34 @@ _UNARY = {
 
 def _operator(function: _Operator) -> _Operator:
     def general(x: Any, y: Any) -> Any:
-        other = y if isinstance(x, Value) else x
-        if isinstance(other, Value) or type(other) in _PLAIN or is_array_like(other):
-            return function(x, y)
-        # Left to Python, `x * [1]` would repeat the list and `x == [1]` would be False.
-        if type(other) in (list, tuple, set, dict):
-            raise TypeError(
-                f"unsupported operand type(s) for {function.__name__}: {type(x).__name__!r} and "
-                f"{type(y).__name__!r}. Convert the {type(other).__name__} with jnp.asarray first."
-            )
-        return NotImplemented
+        try:
+            other = y if isinstance(x, Value) else x
+            if isinstance(other, Value) or type(other) in _PLAIN or is_array_like(other):
+                return function(x, y)
+            # Left to Python, `x * [1]` would repeat the list and `x == [1]` would be False.
+            if type(other) in (list, tuple, set, dict):
+                raise TypeError(
+                    f"unsupported operand type(s) for {function.__name__}: {type(x).__name__!r} and "
+                    f"{type(y).__name__!r}. {remedy_for_operand(other)}"
+                )
+            return NotImplemented
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     shortcut = shortcuts.get(function.__name__)
     return general if shortcut is None else shortcut.before(general)
 
 
 def _reflected(forward: _Operator) -> _Operator:
-    return lambda self, other: forward(other, self)
+    def reflected(self: Any, other: Any) -> Any:
+        try:
+            return forward(other, self)
+        except Exception as error:
+            hide_frames(error)
+            raise
+
+    return reflected
 
 
 def install_operators() -> None:

@@ -1,6 +1,5 @@
 """Turns the arguments of NumPy-style functions into arrays of one dtype and rank."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -12,6 +11,7 @@ from pullback.core.config import settings
 from pullback.core.dimensions import Dimension
 from pullback.core.dtypes import DType
 from pullback.core.errors import TypePromotionError
+from pullback.core.source import warn
 from pullback.core.types import Shape, ShapedArray, array_type
 from pullback.core.types import broadcast_shapes as broadcast_shapes
 from pullback.core.values import Array, Value, as_array, constant, is_array_like, typeof
@@ -24,6 +24,15 @@ Widening = Callable[[DType], DType]
 _NEVER_NARROWED = dtypes.ANY - {dtypes.INT64, dtypes.UINT64, dtypes.FLOAT64, dtypes.COMPLEX128}
 
 
+def remedy_for_operand(x: object) -> str:
+    """Say what to do about an operand that is no array."""
+    if x is None:
+        return "Check that the function that made it returns its result."
+    if isinstance(x, dict):
+        return "To work on each array of a dict, use jax.tree.map."
+    return f"Convert the {type(x).__name__} with jnp.asarray first."
+
+
 def as_operand(name: str, x: Any, position: int = 0) -> Array:
     """Return an argument of the function `name` as an array. Lists are refused: converting them is slow."""
     if isinstance(x, Value):
@@ -33,7 +42,7 @@ def as_operand(name: str, x: Any, position: int = 0) -> Array:
     if not is_array_like(x):
         raise TypeError(
             f"{name} requires ndarray or scalar arguments, got {type(x)} at position {position}. "
-            "Convert it with jnp.asarray first."
+            + remedy_for_operand(x)
         )
     return as_array(x)
 
@@ -47,7 +56,7 @@ def check_rank_promotion(name: str, shapes: Sequence[Shape]) -> None:
         )
         if settings.numpy_rank_promotion == "raise":
             raise ValueError(message)
-        warnings.warn(message, stacklevel=5)
+        warn(message)
 
 
 def promote_ranks(name: str, *arrays: Array) -> Sequence[Array]:

@@ -6,6 +6,7 @@ from math import inf
 from typing import Any
 
 from pullback.core import dtypes
+from pullback.core.tracebacks import hide_frames
 from pullback.core.types import ShapeDtypeStruct
 from pullback.core.values import Array, ArrayLike
 from pullback.numpy import arithmetic, bitwise, elementary, reductions, shapes
@@ -62,9 +63,16 @@ class ufunc:  # noqa: N801 (NumPy's name)
         self._update = _update
 
     def __call__(self, *args: Any, out: None = None, where: None = None) -> Any:
-        if out is not None or where is not None:
-            raise NotImplementedError(f"{self.__name__}: `out` and `where` are not supported. Use jnp.where.")
-        return self._call(*args)
+        try:
+            if out is not None or where is not None:
+                raise NotImplementedError(
+                    f"{self.__name__}: `out` and `where` are not supported, as arrays are immutable. "
+                    "Use the result, and choose among elements with jnp.where."
+                )
+            return self._call(*args)
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     def __repr__(self) -> str:
         return f"<jnp.ufunc {self.__name__!r}>"

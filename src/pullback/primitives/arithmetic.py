@@ -91,7 +91,10 @@ class IntegerPower(Elementwise):
 
     def result_dtype(self, *avals: ShapedArray, **params: Any) -> DType:
         if params["y"] < 0 and avals[0].dtype in INTEGER:
-            raise TypeError(f"Integers cannot be raised to negative powers, got {avals[0]} ** {params['y']}.")
+            raise TypeError(
+                f"Integers cannot be raised to negative powers, got {avals[0]} ** {params['y']}. "
+                "Convert the base with .astype(float)."
+            )
         return super().result_dtype(*avals)
 
     def evaluate(self, x: NDArray[Any], *, y: int) -> Any:

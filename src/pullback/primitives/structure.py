@@ -81,7 +81,8 @@ class Reshape(Linear):
         if prod(new_sizes) != x.size or any(size < 0 for size in new_sizes):
             raise TypeError(
                 f"cannot reshape array of shape {x.shape} (size {x.size}) into shape {new_sizes} "
-                f"(size {prod(new_sizes)}). The two must have the same number of elements."
+                f"(size {prod(new_sizes)}). The two must have the same number of elements; "
+                "write -1 for a size that follows from the others."
             )
         return x.update(new_sizes)
 

@@ -72,7 +72,9 @@ def as_arrays(leaves: Iterable[Any], describe: Callable[[int], str]) -> list[Arr
                 kind = f"dtype {leaf.dtype}" if hasattr(leaf, "dtype") else f"type {type(leaf).__name__}"
                 raise TypeError(
                     f"{describe(len(arrays))} has the {kind}, which is not a valid JAX type. Only arrays, "
-                    "scalars and pytrees of them can be traced; close over other values or make them static."
+                    "scalars and pytrees of them can be traced; close over other values or make them "
+                    "static, as with static_argnums of jit. jax.tree_util.register_dataclass makes a class "
+                    "a pytree."
                 )
             leaf = as_array(leaf)
         arrays.append(leaf)
@@ -108,9 +110,10 @@ class FlatFunction:
         result = self.function(*self.in_tree.unflatten(leaves))
         if self.has_aux:
             if not isinstance(result, tuple | list) or len(result) != 2:
+                found = result.aval if isinstance(result, Value) else type(result).__name__
                 raise TypeError(
                     f"With has_aux=True, {self.name} must return a pair (result, aux), but it "
-                    f"returned {type(result).__name__}. Return a pair, or leave has_aux out."
+                    f"returned {found}. Return a pair, or leave has_aux out."
                 )
             result, self.aux = result
         arrays, self.out_tree = flatten_arrays(result, f"The result of {self.name}")

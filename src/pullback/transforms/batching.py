@@ -10,6 +10,7 @@ from pullback.core.lists import Flags, as_flags
 from pullback.core.primitive import BatchAxis, Primitive
 from pullback.core.pytree import PyTreeDef, broadcast_prefix, tree_flatten
 from pullback.core.staging import stage
+from pullback.core.tracebacks import hide_frames
 from pullback.core.tracing import NamedAxis, Trace, Tracer, TraceTag, ambient
 from pullback.core.types import ShapedArray, canonical_axis
 from pullback.core.values import Array, Value, as_array, to_user
@@ -151,13 +152,19 @@ def batch_size(
     sizes = {} if given is None else {given: -1}
     for position, dim in enumerate(dims):
         if dim is not None:
-            x = leaves[position] = as_array(leaves[position])
+            try:
+                x = leaves[position] = as_array(leaves[position])
+            except TypeError as error:
+                raise TypeError(
+                    f"{error}\n{call} was to map it as {names()[position]}. Give None in in_axes to pass it "
+                    "on as it is."
+                ) from None
             if not -x.ndim <= dim < x.ndim:
                 raise ValueError(
                     f"{call} was requested to map its argument {names()[position]} along axis {dim}, which "
                     f"implies that its rank should be at least {max(dim + 1, -dim)}, but is only {x.ndim} "
                     f"(its shape is {x.shape}). Give None in in_axes for an argument that the whole batch "
-                    "shares."
+                    "shares. A list counts as several arguments: make it one with jnp.array or jnp.stack."
                 )
             dims[position] = dim % x.ndim
             sizes.setdefault(x.shape[dim], position)
@@ -200,37 +207,42 @@ def vmap(
 
     @like(fun)
     def vmapped(*args: Any, **kwargs: Any) -> Any:
-        if type(in_axes) is tuple and len(in_axes) != len(args):
-            raise ValueError(
-                "vmap in_axes must be an int, None, or a tuple with one entry for each positional argument, "
-                f"but it has {len(in_axes)} entries and {name_of(fun)} was given {len(args)} arguments."
-            )
-        leaves, in_tree = tree_flatten((args, kwargs))
-        dims = axes_of_leaves("in_axes", (in_axes, 0), in_tree)
-        size = batch_size(leaves, dims, axis_size, lambda: argument_names(fun, in_tree))
-        out_trees = []
-
-        def flat(*members: Any) -> list[Any]:
-            args, kwargs = in_tree.unflatten(members)
-            results, out_tree = tree_flatten(fun(*args, **kwargs))
-            out_trees.append(out_tree)
-            return results
-
-        axis = BatchAxis(NO_AXIS_NAME if axis_name is None else axis_name, size, TraceTag())
-        outs, found = batch_flat(flat, axis, leaves, dims)
-        [out_tree] = out_trees
-        is_tuple = type(out_axes) is list and (out_tree.node_data() or [None])[0] is tuple
-        out_dims = axes_of_leaves("out_axes", tuple(out_axes) if is_tuple else out_axes, out_tree)
-        for at, (dim, wanted) in enumerate(zip(found, out_dims)):
-            if wanted is not None:
-                out = as_array(outs[at])
-                outs[at] = batch_at(out, dim, size, canonical_axis(wanted, out.ndim + (dim is None)))
-            elif dim is not None:
+        try:
+            if type(in_axes) is tuple and len(in_axes) != len(args):
                 raise ValueError(
-                    f"at vmap of {name_of(fun)}, the result{leaf_paths(out_tree)[at]} got axis spec None but "
-                    f"output was batched on axis {dim}: members differ where out_axes has them share. "
-                    "Give it an axis."
+                    "vmap in_axes must be an int, None, or a tuple with one entry for each positional "
+                    f"argument, but it has {len(in_axes)} entries and {name_of(fun)} was given {len(args)} "
+                    "arguments. Give each an axis, or None if the whole batch shares it."
                 )
-        return out_tree.unflatten([to_user(out) if isinstance(out, Value) else out for out in outs])
+            leaves, in_tree = tree_flatten((args, kwargs))
+            dims = axes_of_leaves("in_axes", (in_axes, 0), in_tree)
+            size = batch_size(leaves, dims, axis_size, lambda: argument_names(fun, in_tree))
+            out_trees = []
+
+            def flat(*members: Any) -> list[Any]:
+                args, kwargs = in_tree.unflatten(members)
+                results, out_tree = tree_flatten(fun(*args, **kwargs))
+                out_trees.append(out_tree)
+                return results
+
+            axis = BatchAxis(NO_AXIS_NAME if axis_name is None else axis_name, size, TraceTag())
+            outs, found = batch_flat(flat, axis, leaves, dims)
+            [out_tree] = out_trees
+            is_tuple = type(out_axes) is list and (out_tree.node_data() or [None])[0] is tuple
+            out_dims = axes_of_leaves("out_axes", tuple(out_axes) if is_tuple else out_axes, out_tree)
+            for at, (dim, wanted) in enumerate(zip(found, out_dims)):
+                if wanted is not None:
+                    out = as_array(outs[at])
+                    outs[at] = batch_at(out, dim, size, canonical_axis(wanted, out.ndim + (dim is None)))
+                elif dim is not None:
+                    raise ValueError(
+                        f"at vmap of {name_of(fun)}, the result{leaf_paths(out_tree)[at]} got axis spec "
+                        f"None but output was batched on axis {dim}: members differ where out_axes has them "
+                        "share. Give it an axis."
+                    )
+            return out_tree.unflatten([to_user(out) if isinstance(out, Value) else out for out in outs])
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     return vmapped

@@ -12,6 +12,7 @@ from pullback.core.primitive import Primitive, builtin
 from pullback.core.pruning import dce_jaxpr
 from pullback.core.pytree import tree_map
 from pullback.core.staging import hoist_tracers, stage
+from pullback.core.tracebacks import hiding_frames
 from pullback.core.tracing import Trace, ambient
 from pullback.core.values import Array, to_user
 from pullback.primitives.elementwise import LinearIdentity
@@ -107,6 +108,7 @@ def checkpoint(
     )
 
     @like(fun)
+    @hiding_frames
     def checkpointed(*args: Any, **kwargs: Any) -> Any:
         signature = tracing.signature(args, kwargs)
         arrays = tracing.arrays(signature)

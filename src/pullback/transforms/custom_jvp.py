@@ -11,6 +11,7 @@ from pullback.core.lists import Flags, cut
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.pytree import PyTreeDef, tree_flatten, tree_map
 from pullback.core.staging import StagingTrace, hoist_tracers, stage
+from pullback.core.tracebacks import hide_frames
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array, to_user, typeof
 from pullback.core.zeros import SymbolicZero, Zero
@@ -193,14 +194,18 @@ class custom_jvp(CustomFunction):  # noqa: N801 (JAX's name)
         self.defjvp(rule, symbolic_zeros=True)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self.jvp is None:
-            raise AttributeError(
-                f"No JVP defined for custom_jvp function {name_of(self.fun)}. Give it one with defjvp."
-            )
-        narrow, fixed, varied = self.separate(args, kwargs)
-        leaves, flat = self.flattened(narrow(self.fun), varied)
-        rule = _flat_rule(flat, partial(self.jvp, *fixed), self.symbolic_zeros)
-        return self.bound(custom_jvp_call_p, leaves, flat, Subfunction(rule))
+        try:
+            if self.jvp is None:
+                raise AttributeError(
+                    f"No JVP defined for custom_jvp function {name_of(self.fun)}. Give it one with defjvp."
+                )
+            narrow, fixed, varied = self.separate(args, kwargs)
+            leaves, flat = self.flattened(narrow(self.fun), varied)
+            rule = _flat_rule(flat, partial(self.jvp, *fixed), self.symbolic_zeros)
+            return self.bound(custom_jvp_call_p, leaves, flat, Subfunction(rule))
+        except Exception as error:
+            hide_frames(error)
+            raise
 
 
 def _flat_rule(flat: FlatFunction, rule: Function, symbolic_zeros: bool) -> Callable[..., list[Any]]:

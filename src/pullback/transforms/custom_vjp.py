@@ -21,6 +21,7 @@ from pullback.core.primitive import BatchAxis, Primitive, builtin
 from pullback.core.pytree import Partial, PyTreeDef, broadcast_prefix, tree_flatten, tree_map
 from pullback.core.staging import stage
 from pullback.core.substitution import substituted
+from pullback.core.tracebacks import hide_frames
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array, typeof
 from pullback.core.zeros import SymbolicZero, Zero
@@ -162,14 +163,18 @@ class custom_vjp(CustomFunction):  # noqa: N801 (JAX's name)
         self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self.fwd is None or self.bwd is None:
-            raise AttributeError(
-                f"No VJP defined for custom_vjp function {name_of(self.fun)}. Give it one with defvjp."
-            )
-        narrow, fixed, varied = self.separate(args, kwargs)
-        leaves, flat = self.flattened(narrow(self.fun), varied)
-        rule = partial(_rule, flat, narrow(self.fwd), partial(self.bwd, *fixed), self.symbolic_zeros)
-        return self.bound(custom_vjp_call_p, leaves, flat, Subfunction(rule))
+        try:
+            if self.fwd is None or self.bwd is None:
+                raise AttributeError(
+                    f"No VJP defined for custom_vjp function {name_of(self.fun)}. Give it one with defvjp."
+                )
+            narrow, fixed, varied = self.separate(args, kwargs)
+            leaves, flat = self.flattened(narrow(self.fun), varied)
+            rule = partial(_rule, flat, narrow(self.fwd), partial(self.bwd, *fixed), self.symbolic_zeros)
+            return self.bound(custom_vjp_call_p, leaves, flat, Subfunction(rule))
+        except Exception as error:
+            hide_frames(error)
+            raise
 
 
 def _rule(flat: FlatFunction, fwd: Function, bwd: Function, symbolic_zeros: bool, *args: Any) -> list[Any]:

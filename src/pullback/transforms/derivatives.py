@@ -10,6 +10,7 @@ from pullback.core.jaxpr import Jaxpr, eval_jaxpr
 from pullback.core.lists import Flags, as_flags
 from pullback.core.pruning import dce_jaxpr
 from pullback.core.pytree import Partial, PyTreeDef, broadcast_prefix, tree_flatten, tree_map
+from pullback.core.tracebacks import hide_frames, hiding_frames
 from pullback.core.types import ShapedArray, array_type
 from pullback.core.values import Array, as_array, to_user, typeof
 from pullback.core.zeros import UndefinedPrimal, Zero
@@ -70,6 +71,7 @@ def _plain_aux(flat: FlatFunction, trace: JVPTrace) -> tuple[Any, ...]:
     return (tree_map(lambda x: x.primal if trace.owns(x) else x, flat.aux),) if flat.has_aux else ()
 
 
+@hiding_frames
 def jvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False) -> Any:
     """Return `fun(*primals)` and its derivative in the direction of `tangents`."""
     check_callable("jvp", fun)
@@ -92,6 +94,7 @@ class Linearization:
         self.jaxpr, self.in_tree, self.out_tree = jaxpr, flat.in_tree, flat.out_tree
         self.in_avals, self.out_avals, self.in_nonzero, self.out_nonzero = signature
 
+    @hiding_frames
     def push(self, residuals: Sequence[Any], *tangents: Any) -> Any:
         """Return the tangent of the result."""
         leaves = _tangent_leaves("linearize: tangents", tangents, self.in_tree, self.in_avals, ValueError)
@@ -137,12 +140,14 @@ def _linearized(name: str, fun: Function, primals: Sequence[Any], has_aux: bool,
     return _for_user(flat.out_tree, outs), linearization, jaxpr.consts, _plain_aux(flat, trace)
 
 
+@hiding_frames
 def linearize(fun: Function, *primals: Any, has_aux: bool = False, in_nzs: Any = None) -> Any:
     """Return `fun(*primals)` and the linear function from tangents of the arguments to that of the result."""
     out, linearization, residuals, aux = _linearized("linearize", fun, primals, has_aux, in_nzs)
     return out, Partial(linearization.push, residuals), *aux
 
 
+@hiding_frames
 def vjp(
     fun: Function, *primals: Any, has_aux: bool = False, saveable_args: Any = True, in_nzs: Any = None
 ) -> Any:
@@ -156,6 +161,7 @@ def vjp(
     return out, with_residuals(linearization.pull, residuals, xs, in_tree, saveable), *aux
 
 
+@hiding_frames
 def linear_transpose(fun: Function, *primals: Any) -> Any:
     """Return the transpose of the linear function `fun`. Only the shapes and dtypes of `primals` matter."""
     leaves, in_tree = tree_flatten(primals)
@@ -183,7 +189,8 @@ def _chosen(name: str, fun: Function, argnums: Argnums, args: Sequence[Any], kwa
     if not all(-len(args) <= position < len(args) for position in positions):
         raise TypeError(
             f"{name}: differentiating {name_of(fun)} with respect to argnums={argnums} requires at least "
-            f"{max(max(positions) + 1, -min(positions))} positional arguments, but got only {len(args)}."
+            f"{max(max(positions) + 1, -min(positions))} positional arguments, but got only {len(args)}. "
+            "Pass those to differentiate by position, not by keyword."
         )
     if len({position % len(args) for position in positions}) < len(positions):
         raise ValueError(f"{name}: argnums={argnums} names an argument twice. Name each once.")
@@ -224,18 +231,24 @@ def value_and_grad(
 
     @like(fun)
     def value_and_gradient(*args: Any, **kwargs: Any) -> Any:
-        narrowed, chosen = _chosen("grad", fun, argnums, args, kwargs)
-        _require("grad", "inputs", chosen, _reverse_inputs(allow_int), holomorphic)
-        out, linearization, residuals, aux = _linearized("grad", narrowed, chosen, has_aux)
-        if not isinstance(out, Array) or out.shape:
-            found = f"had shape: {out.shape}" if isinstance(out, Array) else f"was a {type(out).__name__}"
-            raise TypeError(
-                f"Gradient only defined for scalar-output functions. Output {found}, from {name_of(fun)}. "
-                "Sum the result, use jax.jacobian, or pass has_aux=True if it is a pair (scalar, other)."
-            )
-        _require("grad", "outputs", out, dtypes.FLOATING, holomorphic)
-        gradients = linearization.pull(residuals, full(out.aval, 1))
-        return (out, *aux) if has_aux else out, gradients if isinstance(argnums, Sequence) else gradients[0]
+        try:
+            narrowed, chosen = _chosen("grad", fun, argnums, args, kwargs)
+            _require("grad", "inputs", chosen, _reverse_inputs(allow_int), holomorphic)
+            out, linearization, residuals, aux = _linearized("grad", narrowed, chosen, has_aux)
+            if not isinstance(out, Array) or out.shape:
+                found = f"had shape: {out.shape}" if isinstance(out, Array) else f"was a {type(out).__name__}"
+                raise TypeError(
+                    f"Gradient only defined for scalar-output functions. Output {found}, from "
+                    f"{name_of(fun)}. Sum the result, use jax.jacobian, or pass has_aux=True if it is a "
+                    "pair (scalar, other)."
+                )
+            _require("grad", "outputs", out, dtypes.FLOATING, holomorphic)
+            gradients = linearization.pull(residuals, full(out.aval, 1))
+            value = (out, *aux) if has_aux else out
+            return value, gradients if isinstance(argnums, Sequence) else gradients[0]
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     return value_and_gradient
 
@@ -252,8 +265,12 @@ def grad(
 
     @like(fun)
     def gradient(*args: Any, **kwargs: Any) -> Any:
-        value, gradients = both(*args, **kwargs)
-        return (gradients, value[1]) if has_aux else gradients
+        try:
+            value, gradients = both(*args, **kwargs)
+            return (gradients, value[1]) if has_aux else gradients
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     return gradient
 
@@ -290,16 +307,20 @@ def jacfwd(fun: Function, argnums: Argnums = 0, has_aux: bool = False, holomorph
 
     @like(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        narrowed, chosen = _chosen("jacfwd", fun, argnums, args, kwargs)
-        _require("jacfwd", "inputs", chosen, dtypes.FLOATING, holomorphic)
-        push: Callable[..., Any] = partial(jvp, narrowed, chosen, has_aux=has_aux)
-        out, columns, *aux = vmap(push, out_axes=(None, -1, None)[: 2 + has_aux])(_basis(chosen))
-        if holomorphic:
-            _require("jacfwd", "outputs", out, dtypes.COMPLEX, holomorphic)
-        result = tree_map(
-            partial(_unpacked, chosen if isinstance(argnums, Sequence) else chosen[0], -1), columns
-        )
-        return (result, *aux) if has_aux else result
+        try:
+            narrowed, chosen = _chosen("jacfwd", fun, argnums, args, kwargs)
+            _require("jacfwd", "inputs", chosen, dtypes.FLOATING, holomorphic)
+            push: Callable[..., Any] = partial(jvp, narrowed, chosen, has_aux=has_aux)
+            out, columns, *aux = vmap(push, out_axes=(None, -1, None)[: 2 + has_aux])(_basis(chosen))
+            if holomorphic:
+                _require("jacfwd", "outputs", out, dtypes.COMPLEX, holomorphic)
+            result = tree_map(
+                partial(_unpacked, chosen if isinstance(argnums, Sequence) else chosen[0], -1), columns
+            )
+            return (result, *aux) if has_aux else result
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     return jacobian
 
@@ -316,18 +337,22 @@ def jacrev(
 
     @like(fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        narrowed, chosen = _chosen("jacrev", fun, argnums, args, kwargs)
-        _require("jacrev", "inputs", chosen, _reverse_inputs(allow_int), holomorphic)
-        out, pull, *aux = vjp(narrowed, *chosen, has_aux=has_aux)
-        _require("jacrev", "outputs", out, dtypes.FLOATING, holomorphic)
-        rows = vmap(pull)(_basis(out))
-        leaves, in_tree = tree_flatten(rows if isinstance(argnums, Sequence) else rows[0])
-        out_leaves, out_tree = tree_flatten(out)
-        blocks = [_unpacked(out_leaves, 0, leaf) for leaf in leaves]
-        result = out_tree.unflatten(
-            in_tree.unflatten([block[at] for block in blocks]) for at in range(len(out_leaves))
-        )
-        return (result, *aux) if has_aux else result
+        try:
+            narrowed, chosen = _chosen("jacrev", fun, argnums, args, kwargs)
+            _require("jacrev", "inputs", chosen, _reverse_inputs(allow_int), holomorphic)
+            out, pull, *aux = vjp(narrowed, *chosen, has_aux=has_aux)
+            _require("jacrev", "outputs", out, dtypes.FLOATING, holomorphic)
+            rows = vmap(pull)(_basis(out))
+            leaves, in_tree = tree_flatten(rows if isinstance(argnums, Sequence) else rows[0])
+            out_leaves, out_tree = tree_flatten(out)
+            blocks = [_unpacked(out_leaves, 0, leaf) for leaf in leaves]
+            result = out_tree.unflatten(
+                in_tree.unflatten([block[at] for block in blocks]) for at in range(len(out_leaves))
+            )
+            return (result, *aux) if has_aux else result
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     return jacobian
 

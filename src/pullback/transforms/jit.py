@@ -17,6 +17,7 @@ from pullback.core.config import settings
 from pullback.core.jaxpr import Jaxpr, eval_jaxpr
 from pullback.core.pytree import PyTreeDef, tree_flatten, tree_map
 from pullback.core.staging import hoist_tracers
+from pullback.core.tracebacks import hide_frames, hiding_frames
 from pullback.core.tracing import NamedAxis, Tracer, ambient, ambient_set
 from pullback.core.tree_codegen import specialised_flatten, specialised_unflatten
 from pullback.core.types import ShapedArray
@@ -257,34 +258,39 @@ class PjitFunction:
         _jitted.add(self)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if ambient.trace is _EAGER and (result := self._recent((args, kwargs))) is not _MISS:
-            return result
-        tracing = self._tracing
-        if settings.disable_jit:
-            return tracing.fun(*args, **kwargs)
-        signature = tracing.signature(args, kwargs)
-        arrays = tracing.arrays(signature)
-        avals = [array.aval for array in arrays]
-        key = (settings.trace_key, signature.call, signature.in_tree, *avals)
-        is_eager = ambient.trace is _EAGER
-        if not is_eager or (entry := self._entries.get(key)) is None:
-            avals, sizes = tracing.generalised(signature, avals)
-            jaxpr, out_tree = tracing.trace(signature, avals)
-            is_librarys = settings.is_checked and not has_users_lines(jaxpr)  # The eager trace checks those.
-            if not is_eager or is_librarys or any(isinstance(const, Tracer) for const in jaxpr.consts):
-                return out_tree.unflatten(map(to_user, self._bind(jaxpr, arrays, sizes)))
-            if settings.log_compiles and not is_compiled(jaxpr):
-                log_reason(tracing.fun, self._entries, key)
-            entry = _Entry(jaxpr, out_tree, sizes)
-            remember(self._entries, key, entry)
-        results = entry.executable(*arrays)
-        if entry.has_float0:
-            return entry.out_tree.unflatten(map(to_user, results))
-        entry.calls += 1
-        if entry.calls == _CALLS_BEFORE_SPECIALISING:
-            entry.specialised = _specialise(tracing, entry, args, kwargs)
-        self._recent = entry.specialised
-        return entry.out_tree.unflatten(results)
+        try:
+            if ambient.trace is _EAGER and (result := self._recent((args, kwargs))) is not _MISS:
+                return result
+            tracing = self._tracing
+            if settings.disable_jit:
+                return tracing.fun(*args, **kwargs)
+            signature = tracing.signature(args, kwargs)
+            arrays = tracing.arrays(signature)
+            avals = [array.aval for array in arrays]
+            key = (settings.trace_key, signature.call, signature.in_tree, *avals)
+            is_eager = ambient.trace is _EAGER
+            if not is_eager or (entry := self._entries.get(key)) is None:
+                avals, sizes = tracing.generalised(signature, avals)
+                jaxpr, out_tree = tracing.trace(signature, avals)
+                # The eager trace checks the library's own programs.
+                is_librarys = settings.is_checked and not has_users_lines(jaxpr)
+                if not is_eager or is_librarys or any(isinstance(const, Tracer) for const in jaxpr.consts):
+                    return out_tree.unflatten(map(to_user, self._bind(jaxpr, arrays, sizes)))
+                if settings.log_compiles and not is_compiled(jaxpr):
+                    log_reason(tracing.fun, self._entries, key)
+                entry = _Entry(jaxpr, out_tree, sizes)
+                remember(self._entries, key, entry)
+            results = entry.executable(*arrays)
+            if entry.has_float0:
+                return entry.out_tree.unflatten(map(to_user, results))
+            entry.calls += 1
+            if entry.calls == _CALLS_BEFORE_SPECIALISING:
+                entry.specialised = _specialise(tracing, entry, args, kwargs)
+            self._recent = entry.specialised
+            return entry.out_tree.unflatten(results)
+        except Exception as error:
+            hide_frames(error)
+            raise
 
     def _bind(self, jaxpr: Jaxpr, arrays: Sequence[Array], sizes: Binding) -> Any:
         if self._inline and not sizes and hasattr(ambient.trace, "eqns"):
@@ -312,6 +318,7 @@ class PjitFunction:
     def __repr__(self) -> str:
         return f"<PjitFunction of {self._tracing.fun!r}>"
 
+    @hiding_frames
     def trace(self, /, *args: Any, **kwargs: Any) -> Traced:
         """Return the program for arguments like these, which need only have shapes and dtypes."""
         jaxpr, out_tree = self._tracing.trace_abstractly(args, kwargs)
@@ -327,10 +334,12 @@ class PjitFunction:
         )
         return Traced(name_of(self._tracing.fun), jaxpr, args_info, out_tree)
 
+    @hiding_frames
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Like `trace`, and ready to be shown or compiled."""
         return self.trace(*args, **kwargs).lower()
 
+    @hiding_frames
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         """Return the shapes and dtypes of the result without computing it."""
         jaxpr, out_tree = self._tracing.trace_abstractly(args, kwargs)
@@ -353,7 +362,11 @@ class _PlacingPjitFunction(PjitFunction):
     out_shardings: Any
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return placed("jit", super().__call__(*args, **kwargs), self.out_shardings)
+        try:
+            return placed("jit", super().__call__(*args, **kwargs), self.out_shardings)
+        except Exception as error:
+            hide_frames(error)
+            raise
 
 
 _EAGER = ambient.eager
@@ -421,6 +434,7 @@ def make_jaxpr(
     tracing = Tracing("make_jaxpr", fun, static_argnums, ())
 
     @like(fun)
+    @hiding_frames
     def traced(*args: Any, **kwargs: Any) -> Any:
         with ambient_set(axes=(*ambient.axes, *[NamedAxis(*axis) for axis in axis_env or ()])):
             jaxpr, out_tree = tracing.trace_abstractly(args, kwargs)
@@ -429,6 +443,7 @@ def make_jaxpr(
     return traced
 
 
+@hiding_frames
 def eval_shape(fun: Function, /, *args: Any, **kwargs: Any) -> Any:
     """Return the shapes and dtypes of `fun(*args, **kwargs)` without computing it."""
     jaxpr, out_tree = Tracing("eval_shape", fun).trace_abstractly(args, kwargs)

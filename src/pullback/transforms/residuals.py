@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pullback.core.pytree import PyTreeDef, register_pytree_node
+from pullback.core.tracebacks import hiding_frames
 from pullback.core.values import Array, as_array
 from pullback.transforms.arguments import leaf_paths
 
@@ -34,6 +35,7 @@ class VJP:
 
     replace = replace
 
+    @hiding_frames
     def __call__(self, *cotangent: Any) -> Any:
         values = self.in_tree.flatten_up_to(tuple(self.args_res)) + self.opaque_residuals
         if absent := [at for at in self.sources if type(values[at]) in (NotSaveable, NotNeeded)]:

@@ -11,6 +11,7 @@ from pullback.core.lists import cut
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.pytree import PyTreeDef, treedef_tuple
 from pullback.core.staging import stage
+from pullback.core.tracebacks import hiding_frames
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array
 from pullback.core.zeros import Zero, is_undefined_primal
@@ -154,6 +155,7 @@ def _staged_like(
     return jaxpr, flat.out_tree
 
 
+@hiding_frames
 def custom_linear_solve(
     matvec: Function,
     b: Any,
@@ -202,6 +204,7 @@ def linear_call(fun: Function, fun_transpose: Function, residual_args: Any, line
     )
 
 
+@hiding_frames
 def custom_root(
     f: Function, initial_guess: Any, solve: Function, tangent_solve: Function, has_aux: bool = False
 ) -> Any:

@@ -1,8 +1,8 @@
 """Factorizations under NumPy's names."""
 
-import warnings
 from typing import Any, NamedTuple
 
+from pullback.core.source import warn
 from pullback.core.values import Array, ArrayLike
 from pullback.lax import linalg
 from pullback.lax.linalg.elimination import take_rows
@@ -85,7 +85,7 @@ def qr(a: ArrayLike, mode: str = "reduced") -> Any:
     """Return Q and R, "reduced" or "complete"; only R for "r"; or reflectors and scales for "raw"."""
     x = as_inexact("qr", a)
     if mode == "full":
-        warnings.warn("qr: mode='full' is deprecated. Pass mode='reduced'.", DeprecationWarning, stacklevel=3)
+        warn("qr: mode='full' is deprecated. Pass mode='reduced'.", DeprecationWarning)
     elif mode == "raw":
         packed, scales = geqrf_p.bind(x, pivoting=False)
         return QRResult(transposed(packed), scales)

@@ -13,6 +13,7 @@ from pullback.core.lists import any_of, cut, interleave, partition
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.pruning import dce_jaxpr
 from pullback.core.staging import stage
+from pullback.core.tracebacks import hiding_frames
 from pullback.core.tracing import known_value
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array, constant, is_array_like, to_user
@@ -235,6 +236,7 @@ def _operands(name: str, operands: Sequence[Any], operand: Any) -> Sequence[Any]
     return operands if operand is _ABSENT else (operand,)
 
 
+@hiding_frames
 def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, operand: Any = _ABSENT) -> Any:
     """Return `true_fun(*operands)` if the scalar `pred` is true, and `false_fun(*operands)` if not.
 
@@ -256,6 +258,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any, ope
     return _branch("cond", index, (false_fun, true_fun), _operands("cond", operands, operand))
 
 
+@hiding_frames
 def switch(index: Any, branches: Sequence[Function], *operands: Any, operand: Any = _ABSENT) -> Any:
     """Return `branches[index](*operands)`, with an index out of range moved to the nearer end."""
     index, branches = as_array(index), tuple(branches)

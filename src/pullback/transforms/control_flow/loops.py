@@ -11,6 +11,7 @@ from pullback.core.dimensions import Dimension, at_most, is_symbolic, larger
 from pullback.core.jaxpr import Jaxpr
 from pullback.core.pytree import PyTreeDef, tree_flatten, tree_map, treedef_tuple
 from pullback.core.staging import hoist_tracers
+from pullback.core.tracebacks import hiding_frames
 from pullback.core.tracing import is_concrete, known_value
 from pullback.core.types import ShapedArray, as_shape, canonical_axis
 from pullback.core.values import Array, as_array, to_user
@@ -52,6 +53,8 @@ def _settled_carries(
     while True:
         jaxpr, found = trace([carry.aval for carry in carries])
         if found != treedef:
+            if name == "fori_loop":  # The counter and the bound come before the user's carry.
+                treedef, found = treedef.children()[-1], found.children()[-1]
             raise TypeError(
                 f"{name} body function carry input and carry output must have the same pytree structure, but "
                 f"the carry enters as {treedef} and leaves as {found}. "
@@ -70,6 +73,7 @@ def _settled_carries(
     for position, (carry, leaving) in enumerate(zip(carries, jaxpr.out_avals)):
         if not carry.aval.matches(leaving):
             leaf = leaf_paths(treedef)[position]
+            leaf = leaf.partition("]")[2] if name == "fori_loop" else leaf
             raise TypeError(
                 f"{name} body function carry input and carry output must have equal types, but carry{leaf} "
                 f"enters as {carry.aval} and leaves as {leaving}.\n"
@@ -81,7 +85,8 @@ def _settled_carries(
 def _scan_length(xs: Sequence[Array], length: Any) -> int:
     if any(not x.shape for x in xs):
         raise ValueError(
-            f"scan got value with no leading axis to scan over: {', '.join(str(x.aval) for x in xs)}."
+            f"scan got value with no leading axis to scan over: {', '.join(str(x.aval) for x in xs)}. "
+            "Close over a scalar that all steps share, and give a number of steps as length=."
         )
     lengths = {x.shape[0] for x in xs} | (set() if length is None else set(as_shape(length)))
     if not lengths:
@@ -133,6 +138,7 @@ def _scan(
     return treedef_tuple(out_trees).unflatten(builtins.map(to_user, outs))
 
 
+@hiding_frames
 def scan(
     f: Function,
     init: Any,
@@ -184,6 +190,7 @@ def _while(name: str, test: Function, body: Function, call: Function, init: Any)
     return treedef.unflatten(builtins.map(to_user, outs))
 
 
+@hiding_frames
 def while_loop(cond_fun: Function, body_fun: Function, init_val: Any) -> Any:
     """Replace the value by `body_fun(value)` for as long as `cond_fun(value)` holds, and return it."""
     return _while("while_loop", cond_fun, body_fun, call_plainly, init_val)
@@ -203,6 +210,7 @@ def _below_bound(state: Any) -> Any:
     return state[0] < state[1]
 
 
+@hiding_frames
 def fori_loop(
     lower: Any, upper: Any, body_fun: Function, init_val: Any, *, unroll: int | bool | None = None
 ) -> Any:
@@ -245,6 +253,7 @@ def _batched_step(f: Function, args: Sequence[Any], _: object) -> Any:
     return (), vmap(f)(args[1])
 
 
+@hiding_frames
 def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
     """Return `f` of each slice along the first axis of `xs`, stacked; with `batch_size`, so many at once."""
     if batch_size is None:
@@ -264,6 +273,7 @@ def map(f: Function, xs: Any, *, batch_size: int | None = None) -> Any:
     return tree_map(lambda *ys: concatenate(ys, 0), *parts)
 
 
+@hiding_frames
 def associative_scan(fn: Function, elems: Any, reverse: bool = False, axis: int = 0) -> Any:
     """Return the running combination of `elems` by the associative `fn`, in log depth (Blelloch 1990)."""
     check_callable("associative_scan", fn)

@@ -1,14 +1,14 @@
-"""For equinox, flax and jaxtyping. pullback hides no frames; it only looks past some for the user's line."""
+"""For equinox, flax and jaxtyping. The files that they exclude are hidden like pullback's own."""
 
 from collections.abc import Callable
-from functools import wraps
 from types import FrameType
 from typing import Any
 
 from pullback.core.source import _excluded_paths as _exclude_paths
 from pullback.core.source import is_users_file, register_exclusion
+from pullback.core.tracebacks import UnfilteredStackTrace, hiding_frames
 
-__all__ = ["_exclude_paths", "api_boundary", "include_frame", "register_exclusion"]
+__all__ = ["UnfilteredStackTrace", "_exclude_paths", "api_boundary", "include_frame", "register_exclusion"]
 
 
 def include_frame(frame: FrameType) -> bool:
@@ -17,5 +17,5 @@ def include_frame(frame: FrameType) -> bool:
 
 
 def api_boundary(fun: Callable[..., Any], *, repro_api_name: str | None = None) -> Callable[..., Any]:
-    """Return a wrapper of `fun`, on which the caller may set attributes."""
-    return wraps(fun)(lambda *args, **kwargs: fun(*args, **kwargs))
+    """Return a wrapper of `fun` that hides its errors' frames. The caller may set attributes on it."""
+    return hiding_frames(fun)
