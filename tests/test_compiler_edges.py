@@ -122,3 +122,13 @@ def test_long_chains(name):
 def test_many_arguments_and_results():
     numbers = jit(lambda *xs: [x + y for x, y in zip(xs, xs[1:])])(*range(600))
     assert list(map(int, numbers)) == list(range(1, 1199, 2))
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int8", "int16", "int32", "bool"])
+def test_a_narrowing_store_of_one_last_lane_leaves_its_neighbour_alone(dtype):
+    def function(x, y):
+        return y.at[:, :33].set((x * 3).astype(dtype))
+
+    with pullback.enable_x64():
+        x, y = np.arange(66, dtype="i8" if dtype == "int32" else "f").reshape(2, 33) % 9, jnp.ones((2, 400), dtype)
+        np.testing.assert_array_equal(pullback.jit(function)(x, y).astype(float), function(x, y).astype(float))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.compiler.graph import Tensor
 from pullback.compiler.expression import INDEX
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
@@ -22,6 +23,11 @@ _NAMES |= {dtypes.BOOL: "i1", dtypes.FLOAT32: "float", dtypes.FLOAT64: "double"}
 def type_of(dtype: DType, lanes: int = 1) -> str:
     """Return the type of one value or of a vector."""
     return _NAMES[dtype] if lanes == 1 else f"<{lanes} x {_NAMES[dtype]}>"
+
+
+def memory_dtype(tensor: Tensor) -> DType:
+    """Return the dtype of the units in which a tensor is addressed."""
+    return dtypes.UINT8 if tensor.dtype is dtypes.BOOL else dtypes.real_dtype(tensor.dtype)
 
 
 def literal(value: Any, dtype: DType, lanes: int = 1) -> str:

@@ -7,7 +7,7 @@ from pullback.backends.cpu.mathematics import Definitions, Mathematics
 from pullback.backends.cpu.packing import LONGEST_SHUFFLED_STRIDE
 from pullback.backends.evaluation import components
 from pullback.backends.scopes import Value
-from pullback.backends.text import literal, type_of
+from pullback.backends.text import literal, memory_dtype, type_of
 from pullback.compiler import index, scalar
 from pullback.compiler.expression import Expr
 from pullback.compiler.graph import Tensor
@@ -33,11 +33,6 @@ class _Piece(NamedTuple):
     mask: str
     # None for a gather or a scatter.
     positions: dict[int, int] | None
-
-
-def memory_dtype(tensor: Tensor) -> DType:
-    """Return the dtype of the units in which a tensor is addressed."""
-    return UINT8 if tensor.dtype is BOOL else dtypes.real_dtype(tensor.dtype)
 
 
 class Accessor(Mathematics):
@@ -155,9 +150,21 @@ class Accessor(Mathematics):
                     continue
                 stored = text if place.stride in (0, 1) else self._spread(kind, text, positions, lanes)
                 if mask:
+                    mask = self._never_constant(mask, place.dtype, lanes)
                     self.do(f"call void @llvm.masked.store({kind} {stored}, ptr {align} {target}, {mask})")
                 else:
                     self.do(f"store {kind} {stored}, ptr {target}, {align}")
+
+    def _never_constant(self, mask: str, dtype: DType, lanes: int) -> str:
+        """Hide a store's typed mask from LLVM, where that might find it to have just one lane.
+
+        For AVX-512, LLVM 22 joins a truncation to the store, and then stores that lane at its earlier width.
+        """
+        is_first_known = self.vector and self.vector.first.op == "constant"
+        if dtype in (dtypes.FLOAT32, dtypes.FLOAT64) or not is_first_known or not self.definitions.target.has("avx512f"):
+            return mask
+        always = self.splat(self.let("icmp ne ptr %context, null"), BOOL, lanes)
+        return f"{type_of(BOOL, lanes)} {self.let(f'and {mask}, {always}')}"
 
     def _store_pairs(self, place: _Place, parts: Sequence[Expr], lanes: int) -> None:
         real, imaginary = (self.operand(part, lanes) for part in parts)

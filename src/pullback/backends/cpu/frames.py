@@ -11,13 +11,13 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from pullback.backends.cpu.access import Accessor, memory_dtype
+from pullback.backends.cpu.access import Accessor
 from pullback.backends.cpu.mathematics import Definitions
 from pullback.backends.cpu.native import Processor
 from pullback.backends.cpu.services import PROGRESS_OFFSET
 from pullback.backends.cpu.units import Effort, Functions
 from pullback.backends.scopes import Value
-from pullback.backends.text import type_of
+from pullback.backends.text import memory_dtype, type_of
 from pullback.compiler import index
 from pullback.compiler.contracting import all_accesses, count_accesses
 from pullback.compiler.expression import Expr
