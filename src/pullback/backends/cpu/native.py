@@ -14,6 +14,9 @@ from pullback.compiler.builder import Machine
 from pullback.compiler.printing import show
 from pullback.core.config import settings
 
+# LLVM takes about 50 ms for a module of this many characters, during which its thread ignores Ctrl-C.
+_LONGEST_AWAITED = 50_000
+
 # llvmlite's own lock, once it has loaded. Any thread may hold it, since dropping a function frees its code.
 _llvm_locks: list[Any] = []
 
@@ -31,7 +34,8 @@ os.register_at_fork(
 
 
 @cache
-def _llvm() -> Any:
+def load_llvm() -> Any:
+    """Return llvmlite's binding, ready for this processor."""
     llvm = importlib.import_module("llvmlite.binding")
     _llvm_locks[:] = [llvm.ffi.lib._lock._lock]
     llvm.initialize_native_target()
@@ -66,7 +70,7 @@ _MODELS = {
 
 @cache
 def _host() -> Processor:
-    return Processor(_llvm().get_host_cpu_name(), _llvm().get_host_cpu_features().flatten())
+    return Processor(load_llvm().get_host_cpu_name(), load_llvm().get_host_cpu_features().flatten())
 
 
 def processor() -> Processor:
@@ -88,7 +92,7 @@ def processor() -> Processor:
 @cache
 def _target_machine(target: Processor, level: int, slot: int) -> Any:
     """Return the code generator for one of the modules that are compiled at once, which cannot share one."""
-    triple = _llvm().Target.from_default_triple()
+    triple = load_llvm().Target.from_default_triple()
     return triple.create_target_machine(
         target.name, target.features, opt=level, reloc="pic", codemodel="small"
     )
@@ -106,11 +110,12 @@ def object_codes(modules: Sequence[tuple[str, int]], target: Processor) -> list[
         except Exception as error:
             results[slot] = error
 
-    threads = [threading.Thread(target=work, args=[slot]) for slot in range(1, len(modules))]
+    own = int(bool(modules) and len(modules[0][0]) <= _LONGEST_AWAITED)
+    threads = [threading.Thread(target=work, args=[slot]) for slot in range(own, len(modules))]
     try:
         for thread in threads:
             thread.start()
-        if modules:
+        if own:
             work(0)
         for thread in threads:
             thread.join()
@@ -126,17 +131,16 @@ def object_codes(modules: Sequence[tuple[str, int]], target: Processor) -> list[
 def kept_codes(texts: Sequence[str], level: int, others: Sequence[tuple[str, int]] = ()) -> list[bytes]:
     """Return the code of modules that are kept in the cache by their text, and then that of `others`."""
     target = processor()
-    codes = {text: look_up(key_of(text, *target)) for text in texts}
+    keys = {text: key_of(text, str(level), *target) for text in texts}
+    codes = {text: look_up(key) for text, key in keys.items()}
     missing = [text for text in texts if not codes[text]]
     made = object_codes([*others, *[(text, level) for text in missing]], target)
-    codes.update(
-        {text: keep(key_of(text, *target), code) for text, code in zip(missing, made[len(others) :])}
-    )
+    codes.update({text: keep(keys[text], code) for text, code in zip(missing, made[len(others) :])})
     return [*filter(None, codes.values()), *made[: len(others)]]
 
 
 def _object_code(text: str, machine: Any, verifies: bool = False) -> bytes:
-    llvm = _llvm()
+    llvm = load_llvm()
     library = llvm.ffi.lib
     # A context never gives memory back, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
@@ -145,7 +149,10 @@ def _object_code(text: str, machine: Any, verifies: bool = False) -> bytes:
             module.verify()
         with llvm.create_new_module_pass_manager() as passes:
             passes.add_sroa_pass()  # It turns stack slots into registers; no other pass is needed.
+            # llvmlite loses 1.5 kB with each builder, but a used one holds dead pointers and cannot be kept.
             passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+            library.LLVMPY_DisposeNewModulePassManger(passes)  # Closing it would not free it.
+            passes.detach()
         show("assembly", lambda: machine.emit_assembly(module.clone()))
         # llvmlite holds one lock around every call. Work on separate contexts needs none, so this goes past
         # it.
@@ -162,7 +169,7 @@ class Library:
     """Object code in memory. It is freed with this object."""
 
     def __init__(self, codes: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]) -> None:
-        llvm = _llvm()
+        llvm = load_llvm()
         builder = llvm.JITLibraryBuilder().add_current_process()
         for code in codes:
             builder.add_object_img(code)
