@@ -92,6 +92,7 @@ start:
   %crew = FIELD(ptr, %Member, %self, 2)
   %spins = FIELD(i64, %Crew, %crew, 2)
   %patience = add i64 %spins, YIELDS
+  %started = call i64 @llvm.readcyclecounter()
   br label %look
 look:
   %tries = phi i64 [0, %start], [%more, %spin], [%more, %yield]
@@ -106,7 +107,12 @@ spin:
   PAUSE
   br label %look
 later:
-  %is.patient = icmp slt i64 %tries, %patience
+  ; On a busy core each yield lasts a whole time slice, and Ctrl-C must not wait for a thousand of those.
+  %time = call i64 @llvm.readcyclecounter()
+  %waited = sub i64 %time, %started
+  %is.recent = icmp ult i64 %waited, 30000000
+  %has.tries = icmp slt i64 %tries, %patience
+  %is.patient = and i1 %has.tries, %is.recent
   br i1 %is.patient, label %yield, label %tire
 yield:
   call i32 @sched_yield()

@@ -18,8 +18,8 @@ import numpy as np
 from pullback.backends.cpu.native import Library, kept_codes, processor
 
 # A call's context: whether it has failed, the calling thread, its Python functions, and the scratch areas'
-# size; then the address at which a long loop counts its steps and, in a cache line of its own, the default
-# for that.
+# size; then the address at which a long loop counts its steps, the time of the last look for Ctrl-C and, in a
+# cache line of its own, the default for that address.
 CONTEXT = "%Context = type { i64, i64, ptr, i64, ptr, [8 x i64], i64, [7 x i64] }"
 PROGRESS_OFFSET = 32
 # What a loop announces in place of its number of steps.
@@ -44,6 +44,7 @@ _TEXT = """
 ; busy, context, kernel, list, scratch, chunk, threads, rest
 %Job = type { i64, ptr, ptr, ptr, ptr, i64, i64, i64 }
 %Seat = type { i64, ptr, i64, [13 x i64], i64, i64, [14 x i64] }  ; state, alarm, number, -, cursor, end
+%Time = type { i64, i64 }
 @pullback_job = external global %Job
 @pullback_seats = external global %Seat
 @pullback_watcher = external global ptr
@@ -51,12 +52,32 @@ _TEXT = """
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
 declare i64 @PyThread_get_thread_ident()
+declare ptr @PyGILState_GetThisThreadState()
+declare i32 @Py_IsInitialized()
+declare void @PyThread_exit_thread()
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_DecRef(ptr)
 declare i32 @sched_yield()
+declare i32 @clock_gettime(i32, ptr)
+
+; A daemon thread may outlive the interpreter, and then ends as it would if it asked for the GIL a bit sooner.
+define internal i32 @enter_python() nounwind {
+  %state = call ptr @PyGILState_GetThisThreadState()
+  %is.unknown = icmp eq ptr %state, null
+  %running = call i32 @Py_IsInitialized()
+  %has.ended = icmp eq i32 %running, 0
+  %is.late = and i1 %is.unknown, %has.ended
+  br i1 %is.late, label %end, label %enter
+end:
+  call void @PyThread_exit_thread()
+  unreachable
+enter:
+  %lock = call i32 @PyGILState_Ensure()
+  ret i32 %lock
+}
 
 define internal void @work(i64 %self) nounwind {
 start:
@@ -221,7 +242,7 @@ yield:
   %until = select i1 %stalled, i64 %resume, i64 0
   store i64 %until, ptr getelementptr (%Job, ptr @pullback_job, i64 0, i32 7)
   %yields = add i64 %rounds, 1
-  %long = icmp eq i64 %yields, 4096
+  %long = icmp eq i64 %yields, 32
   br i1 %long, label %poll, label %watch
 poll:
   call i32 @pullback_poll(ptr %context)
@@ -239,6 +260,7 @@ leave:
 
 define i32 @pullback_poll(ptr %context) nounwind {
 start:
+  %time = alloca %Time
   %failed = load atomic i64, ptr %context monotonic, align 8
   %caller.at = getelementptr %Context, ptr %context, i64 0, i32 1
   %caller = load i64, ptr %caller.at
@@ -246,12 +268,20 @@ start:
   %other = xor i64 %caller, %self
   %either = or i64 %other, %failed
   %may = icmp eq i64 %either, 0
-  br i1 %may, label %check, label %report
+  br i1 %may, label %pace, label %report
+pace:  ; The GIL may be slow to get, so it is taken once in a tick of 34 ms. Any first value of %last will do.
+  call i32 @clock_gettime(i32 0, ptr %time)
+  %nanoseconds = FIELD(i64, %Time, %time, 1)
+  %tick = lshr i64 %nanoseconds, 25
+  %last.at = getelementptr %Context, ptr %context, i64 0, i32 5
+  %last = atomicrmw xchg ptr %last.at, i64 %tick monotonic
+  %is.early = icmp eq i64 %tick, %last
+  br i1 %is.early, label %report, label %check
 report:
   %result = trunc i64 %failed to i32
   ret i32 %result
 check:
-  %lock = call i32 @PyGILState_Ensure()
+  %lock = call i32 @enter_python()
   %status = call i32 @PyErr_CheckSignals()
   call void @PyGILState_Release(i32 %lock)
   %wide = sext i32 %status to i64
@@ -284,7 +314,7 @@ define i32 @pullback_host(ptr %context, i64 %number, ptr %list) nounwind {
 }
 
 define internal i32 @call_python(ptr %function, ptr %address, i64 %number) nounwind {
-  %lock = call i32 @PyGILState_Ensure()
+  %lock = call i32 @enter_python()
   %result = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %function, ptr @two_integers,
       ptr %address, i64 %number)
   call void @Py_DecRef(ptr %result)
