@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pullback.backends import cpu
 from pullback.core import dtypes
 from pullback.core.config import settings
 from pullback.core.jaxpr import Jaxpr
@@ -19,7 +20,7 @@ from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array
 from pullback.runtime.checking.eager import note
 from pullback.runtime.executable import Code
-from pullback.runtime.large import native_plan
+from pullback.runtime.large import is_lengthy, native_plan
 
 Plan = Callable[..., Any]
 
@@ -82,8 +83,12 @@ def _plan(primitive: Primitive, params: tuple[tuple[str, Any], ...], *avals: Sha
             raise primitive.missing("Evaluation rule", "def_impl")
         return compiled_primitive(primitive, avals, keywords)
     result, _ = primitive.abstract_eval(*avals, **keywords)
+    for aval in as_list(primitive, result):
+        cpu.buffers.require_addressable(aval.size * dtypes.storage_dtype(aval.dtype).itemsize)
     if native := native_plan(primitive, params, avals, result):
         return native
+    if is_lengthy(primitive, params, avals, result):
+        return compiled_primitive(primitive, avals, keywords)
     evaluate = partial(primitive.evaluate, **keywords) if params else primitive.evaluate
     if primitive.multiple_results:
         return _evaluated_together(evaluate, result)

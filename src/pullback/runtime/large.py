@@ -30,6 +30,7 @@ from pullback.primitives.arithmetic import mul_p
 from pullback.primitives.dot import as_matrices, dot_general_p
 from pullback.primitives.elementwise import Elementwise, Identity, convert_element_type_p
 from pullback.primitives.structure import Reduction
+from pullback.primitives.windows import Pooling
 from pullback.runtime.lowering import Lowering
 
 # Below this many elements, or multiplications, NumPy is about as quick and needs no compiler loaded.
@@ -39,6 +40,8 @@ _SMALLEST_PRODUCT = 1 << 19
 _ROW_BLOCK = 4096
 _COLUMN_BLOCK = 128
 _PRODUCT_BLOCK = 2048
+# NumPy takes about a tenth of a second for this many terms, or, through BLAS, for this many times more.
+_LENGTHY, _BLAS_SPEEDUP = 1 << 26, 64
 
 Params = tuple[tuple[str, Any], ...]
 
@@ -78,6 +81,14 @@ def _is_reduction(primitive: Primitive, avals: Sequence[ShapedArray], params: Pa
         return False
     axes = dict(params)["axes"]
     return bool(axes) and max(axes) - min(axes) == len(axes) - 1
+
+
+def is_lengthy(primitive: Primitive, params: Params, avals: Sequence[ShapedArray], out: Any) -> bool:
+    """Tell whether NumPy, which Ctrl-C cannot stop, would take longer than compiling for this one shape."""
+    if primitive is dot_general_p:
+        terms = prod(avals[0].shape[axis] for axis in dict(params)["dimension_numbers"][0][0])
+        return bool(out.size * terms >= _LENGTHY * (_BLAS_SPEEDUP if out.dtype in dtypes.INEXACT else 1))
+    return isinstance(primitive, Pooling) and out.size * prod(dict(params)["window_dimensions"]) >= _LENGTHY
 
 
 def native_plan(

@@ -14,7 +14,7 @@ import numpy as np
 from numpy._core._multiarray_umath import _ARRAY_API  # type: ignore[import-not-found,unused-ignore]
 from numpy.typing import NDArray
 
-from pullback.backends.cpu.buffers import SMALLEST_POOLED, allocate
+from pullback.backends.cpu.buffers import SMALLEST_POOLED, allocate, require_addressable
 from pullback.backends.cpu.native import Library, kept_codes
 from pullback.backends.cpu.services import CONTEXT, filled_in, services_text, thread_count
 from pullback.core import dtypes
@@ -445,4 +445,5 @@ def make_builtin(
 
 def _allocator(shape: tuple[int, ...], dtype: Any) -> Callable[[], NDArray[Any]] | None:
     size = math.prod(shape) * dtype.itemsize
+    require_addressable(size)
     return partial(allocate, shape, dtype, size) if size >= SMALLEST_POOLED else None

@@ -15,6 +15,8 @@ SMALLEST_POOLED = 32 << 10
 # The pool forgets the sizes that were used longest ago once its blocks, free or not, exceed this.
 _MOST_BYTES = 512 << 20
 _MOST_OF_ONE_SIZE = 32
+# No processor has more addresses. Well above this, sizes overflow, and NumPy's error is not a `MemoryError`.
+_ADDRESS_SPACE = 1 << 57
 
 # Each block with the offset of its first aligned byte, by size, in the order in which sizes were last used.
 _blocks: dict[int, list[tuple[NDArray[Any], int]]] = {}
@@ -31,6 +33,15 @@ def _references(entries: list[tuple[Any, int]]) -> int:
 _UNUSED = _references([(object(), 0)])
 
 
+def require_addressable(size: int) -> None:
+    """Raise `MemoryError` for a number of bytes that no machine could supply."""
+    if size >= _ADDRESS_SPACE:
+        raise MemoryError(
+            f"Unable to allocate {size:,} bytes, which is more than a processor can address. "
+            "Check the shapes, and whether arrays broadcast against each other by mistake."
+        )
+
+
 def allocate(shape: Shape, dtype: DType, size: int) -> NDArray[Any]:
     """Return an uninitialised array of `size` bytes that starts at a cache line."""
     step = 1 << max(size.bit_length() - 4, 0)
@@ -39,6 +50,7 @@ def allocate(shape: Shape, dtype: DType, size: int) -> NDArray[Any]:
     for block, offset in entries:
         if sys.getrefcount(block) == _UNUSED:
             return np.ndarray(shape, dtype, block, offset)
+    require_addressable(size)
     block = np.empty(size + ALIGNMENT, np.uint8)
     offset = -block.ctypes.data % ALIGNMENT
     entries[:] = [(block, offset), *entries[: _MOST_OF_ONE_SIZE - 1]]
