@@ -42,10 +42,12 @@ _SMALLEST_OUTLINED = 4000
 # A body longer than this is masked in every step instead of being written again for the last.
 _LONGEST_REPEATED = 24
 _MANY_STEPS = 100
-# Work between two looks for Ctrl-C: some tens of milliseconds.
-_WORK_BETWEEN_POLLS = 1 << 27
-# A nest's vectors and tiles get through about this much more work in that time.
-_NEST_SPEEDUP = 16
+# A loop with more work than this looks for Ctrl-C: some tens of milliseconds, if it is scalar work.
+_MOST_UNPOLLED = 1 << 26
+# A look costs little, and a step that touches fresh pages takes far longer than its work says.
+_WORK_BETWEEN_POLLS = 1 << 23
+# Tiles get through about this much more work in that time.
+_TILE_SPEEDUP = 16
 
 
 class _Accumulator(NamedTuple):
@@ -261,7 +263,7 @@ class _Function(Frame):
                 self.statements(start_step())
                 if cell and not loop.threaded:
                     self._report(cell, counter)
-                if not at_most(loop.work, _WORK_BETWEEN_POLLS):
+                if not at_most(loop.work, _MOST_UNPOLLED):
                     self._poll(counter, loop.work // loop.steps)
             if cell and loop.threaded:
                 self.do(f"atomicrmw add ptr {cell}, i64 {self.let(f'sub i64 {end}, {begin}')} monotonic")
@@ -316,9 +318,10 @@ class _Function(Frame):
             self._body(loop, first, always_masked)
             # One symbolic pass over memory is over too soon to need a look.
             is_brief = is_symbolic(loop.work) and all(isinstance(child, Store) for child in loop.body)
-            if not is_brief and not at_most(loop.work, _WORK_BETWEEN_POLLS * _NEST_SPEEDUP):
+            speedup = _TILE_SPEEDUP if any(isinstance(child, Tile) for child in loop.body) else 1
+            if not is_brief and not at_most(loop.work, _MOST_UNPOLLED * speedup):
                 self.here()
-                work = loop.work // loop.steps * lanes // _NEST_SPEEDUP
+                work = loop.work // loop.steps * lanes // speedup
                 self._poll(self.let(f"udiv i64 {counter}, {lanes}"), work)
         if whole is not steps and not always_masked:
             with unless_empty(limit, total):
