@@ -1,0 +1,1 @@
+"""Traps that array libraries have fallen into. Each answer comes from NumPy, SciPy or a closed form."""
