@@ -114,15 +114,15 @@ def test_ctrl_c_stops_long_calls_and_leaves_them_usable():
     assert int(count) > 20
 
 
-def test_ctrl_c_at_any_stage_of_a_first_call_leaves_the_function_usable():
+def test_ctrl_c_at_any_stage_of_a_first_call_leaves_the_function_usable(tmp_path):
     script = """
         import gc, itertools
 
-        def call_until(function, last_event):
+        def call_until(function, last_event, place):
             events = itertools.count()
 
             def watch(frame, event, _):
-                if event == "call" and next(events) == last_event:
+                if event == "call" and place in frame.f_code.co_filename and next(events) == last_event:
                     raise KeyboardInterrupt
 
             sys.setprofile(watch)
@@ -136,26 +136,30 @@ def test_ctrl_c_at_any_stage_of_a_first_call_leaves_the_function_usable():
         def cubic(scale):
             return jit(pullback.grad(lambda y: lax.fori_loop(0, 2, lambda _, z: z * y, y * scale)))
 
-        limit, length = sys.getrecursionlimit(), [call_until(cubic(scale), -1) for scale in (3, 5)][1]
-        for scale, event in enumerate(range(0, length, length // COUNT), 7):
-            call_until(function := cubic(scale), event)
-            assert function(1.0) == 3 * scale, event
-            assert gc.isenabled() and sys.getrecursionlimit() == limit, event
-        thread = threading.Thread(target=lambda: print(cubic(2)(1.0)))
+        limit, scales = sys.getrecursionlimit(), itertools.count(3)
+        for place in ("", "llvmlite"):
+            _, length = [call_until(cubic(next(scales)), -1, place) for _ in range(2)]
+            for event, scale in zip(range(0, length, max(length // COUNT, 1)), scales):
+                call_until(function := cubic(scale), event, place)
+                assert function(1.0) == 3 * scale, event
+                assert gc.isenabled() and sys.getrecursionlimit() == limit, event
+        # Only another thread would notice a lock that is still held.
+        thread = threading.Thread(target=lambda: print(cubic(2)(1.0)), daemon=True)
         thread.start()
+        thread.join(30)
         """
-    assert run(script.replace("COUNT", "500" if WHOLE else "25")) == ["6.0"]
+    assert run(script.replace("COUNT", "500" if WHOLE else "20"), PULLBACK_CACHE_DIR=tmp_path) == ["6.0"]
 
 
-def test_ctrl_c_does_not_wait_for_llvm_to_finish_a_long_module():
+def test_ctrl_c_does_not_wait_for_llvm(tmp_path):
     script = """
         from pullback.backends.cpu import native
 
         generate, may_go_on = native._object_code, threading.Event()
-        function = jit(lambda y: manners.chain(1000, y))
+        function = jit(lambda y: manners.chain(10, y))
 
         def held_up(text, *options):
-            if len(text) > native._LONGEST_AWAITED and not may_go_on.is_set():
+            if not may_go_on.is_set():
                 assert threading.current_thread() is not threading.main_thread()
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
                 may_go_on.wait()
@@ -167,9 +171,9 @@ def test_ctrl_c_does_not_wait_for_llvm_to_finish_a_long_module():
             function(np.ones(5))
         except KeyboardInterrupt:
             may_go_on.set()
-            print(np.allclose(function(np.ones(5)), manners.chain(1000, np.ones(5)), rtol=1e-3))
+            print(np.allclose(function(np.ones(5)), manners.chain(10, np.ones(5)), rtol=1e-3))
         """
-    assert run(script, PULLBACK_THREADS=1) == ["True"]
+    assert run(script, PULLBACK_THREADS=1, PULLBACK_CACHE_DIR=tmp_path) == ["True"]
 
 
 def test_a_forked_child_runs_and_compiles_while_its_parents_threads_are_busy():

@@ -5,7 +5,7 @@ import importlib
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from pullback.backends.cache import keep, key_of, look_up
@@ -13,9 +13,6 @@ from pullback.compiler import expression
 from pullback.compiler.builder import Machine
 from pullback.compiler.printing import show
 from pullback.core.config import settings
-
-# LLVM takes about 50 ms for a module of this many characters, during which its thread ignores Ctrl-C.
-_LONGEST_AWAITED = 50_000
 
 # llvmlite's own lock, once it has loaded. Any thread may hold it, since dropping a function frees its code.
 _llvm_locks: list[Any] = []
@@ -33,11 +30,25 @@ os.register_at_fork(
 )
 
 
+def _call_locked(function: Any, *args: Any, **options: Any) -> Any:
+    """Call a function of llvmlite's library. Its own way can leave the lock held for good after Ctrl-C."""
+    lock = function._lock
+    with lock._lock:  # Written in C, so that no signal's handler can run half way through.
+        for on_acquiring, _ in lock._cblist:
+            on_acquiring()
+        try:
+            return function._cfn(*args, **options)
+        finally:
+            for _, on_releasing in lock._cblist:
+                on_releasing()
+
+
 @cache
 def load_llvm() -> Any:
     """Return llvmlite's binding, ready for this processor."""
     llvm = importlib.import_module("llvmlite.binding")
     _llvm_locks[:] = [llvm.ffi.lib._lock._lock]
+    llvm.ffi._lib_fn_wrapper.__call__ = _call_locked
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm
@@ -98,34 +109,42 @@ def _target_machine(target: Processor, level: int, slot: int) -> Any:
     )
 
 
-def object_codes(modules: Sequence[tuple[str, int]], target: Processor) -> list[bytes]:
-    """Return the machine code of modules, each with its level of optimisation, compiled side by side."""
-    machines = [_target_machine(target, level, slot) for slot, (_, level) in enumerate(modules)]
-    results: list[Any] = [None] * len(modules)
-    verifies = settings.enable_checks  # Settings belong to this thread.
+def _side_by_side(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+    """Return the results of tasks that use llvmlite, none of which runs on the main thread.
+
+    Signals' handlers run there. Ctrl-C would have to wait for LLVM, or could make llvmlite free memory twice.
+    """
+    results: list[Any] = [None] * len(tasks)
 
     def work(slot: int) -> None:
         try:
-            results[slot] = _object_code(modules[slot][0], machines[slot], verifies)
+            results[slot] = tasks[slot]()
         except Exception as error:
             results[slot] = error
 
-    own = int(bool(modules) and len(modules[0][0]) <= _LONGEST_AWAITED)
-    threads = [threading.Thread(target=work, args=[slot]) for slot in range(own, len(modules))]
-    try:
-        for thread in threads:
-            thread.start()
-        if own:
-            work(0)
-        for thread in threads:
-            thread.join()
-    except BaseException:  # After Ctrl-C, a thread may still be using its machine.
-        _target_machine.cache_clear()
-        raise
+    threads = [threading.Thread(target=work, args=[slot]) for slot in range(len(tasks))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
     for result in results:
         if isinstance(result, Exception):
             raise result
     return results
+
+
+def object_codes(modules: Sequence[tuple[str, int]], target: Processor) -> list[bytes]:
+    """Return the machine code of modules, each with its level of optimisation, compiled side by side."""
+    verifies = settings.enable_checks  # Settings belong to this thread.
+    tasks = [
+        partial(_object_code, text, _target_machine(target, level, slot), verifies)
+        for slot, (text, level) in enumerate(modules)
+    ]
+    try:
+        return _side_by_side(tasks)
+    except BaseException:  # After Ctrl-C, a thread may still be using its machine.
+        _target_machine.cache_clear()
+        raise
 
 
 def kept_codes(texts: Sequence[str], level: int, others: Sequence[tuple[str, int]] = ()) -> list[bytes]:
@@ -169,7 +188,11 @@ class Library:
     """Object code in memory. It is freed with this object."""
 
     def __init__(self, codes: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]) -> None:
-        llvm = load_llvm()
+        _side_by_side([partial(self._link, load_llvm(), codes, imports, exports)])
+
+    def _link(
+        self, llvm: Any, codes: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]
+    ) -> None:
         builder = llvm.JITLibraryBuilder().add_current_process()
         for code in codes:
             builder.add_object_img(code)
