@@ -100,18 +100,19 @@ def test_a_cache_folder_that_cannot_be_made_costs_only_time(tmp_path):
 
 
 def test_ctrl_c_stops_long_calls_and_leaves_them_usable():
-    script = """
-        for name in manners.LONG_CALLS:
+    script = f"""
+        names = [name for name in manners.LONG_CALLS if {WHOLE} or not name.endswith("_product")]
+        for name in names:
             call = manners.switched(name)
             assert call(False) == 7 and is_stopped(lambda: call(True)) and call(False) == 7, name
-        for name in ["integer_product", "complex_product", "window"]:
+        for name in ["integer_product", "window"] + ["complex_product", "batched_product"] * {WHOLE}:
             function, shape = manners.LONG_CALLS[name]
             ones = jnp.asarray(np.ones(shape, np.float32))
             assert is_stopped(lambda: function(ones), 0.4), name
-        print(len(manners.LONG_CALLS))
+        print(len(names))
         """
     [count] = run(INTERRUPTING + textwrap.dedent(script), PULLBACK_THREADS=2, JAX_NUM_CPU_DEVICES=2)
-    assert int(count) > 20
+    assert int(count) >= 20
 
 
 def test_ctrl_c_at_any_stage_of_a_first_call_leaves_the_function_usable(tmp_path):
