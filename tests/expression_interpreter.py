@@ -41,16 +41,47 @@ def fused_multiply_add(x, y, addend):
     return np.where(ordinary, np.ldexp(total, common), fallback)
 
 
-def shift_right_logical(x, by):
-    unsigned = f"u{x.dtype.itemsize}"
-    return (x.view(unsigned) >> by.view(unsigned)).view(x.dtype)
+def unsigned(x):
+    return x.view(f"u{x.dtype.itemsize}")
+
+
+def shift_right_arithmetic(x, by):
+    signed = f"i{x.dtype.itemsize}"
+    return (x.view(signed) >> np.minimum(unsigned(by), 8 * x.itemsize - 1).view(signed)).view(x.dtype)
+
+
+def divide(x, y):
+    if x.dtype.kind == "f":
+        return x / y
+    return np.where(y == 0, ~np.zeros_like(x), (x - np.fmod(x, y)) // y)
+
+
+def leading_zeros(x):
+    return sum((unsigned(x) >> shift == 0).astype(x.dtype) for shift in range(8 * x.itemsize))
+
+
+def convert(x, dtype):
+    """A float that is beyond an integer's range gives the nearest end, and NaN gives 0."""
+    if x.dtype.kind != "f" or dtype.kind not in "iu":
+        return x.astype(dtype)
+    least, greatest = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    inside = np.where(np.isnan(x), 0, x).astype(dtype)
+    return np.where(x >= float(greatest), greatest, np.where(x <= float(least), least, inside))
 
 
 OPERATIONS = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
-    "div": np.divide,
+    "product": np.multiply,
+    "div": divide,
+    "rem": lambda x, y: np.where((y == 0) & (x.dtype.kind != "f"), x, np.fmod(x, y)),
+    "min": np.minimum,
+    "max": np.maximum,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "clz": leading_zeros,
+    "population_count": lambda x: np.bitwise_count(unsigned(x)).astype(x.dtype),
     "neg": np.negative,
     "abs": np.abs,
     "fma": fused_multiply_add,
@@ -65,9 +96,9 @@ OPERATIONS = {
     "or": np.bitwise_or,
     "xor": np.bitwise_xor,
     "not": np.invert,
-    "shift_left": np.left_shift,
-    "shift_right_arithmetic": np.right_shift,
-    "shift_right_logical": shift_right_logical,
+    "shift_left": lambda x, by: (unsigned(x) << unsigned(by)).view(x.dtype),
+    "shift_right_arithmetic": shift_right_arithmetic,
+    "shift_right_logical": lambda x, by: (unsigned(x) >> unsigned(by)).view(x.dtype),
     "select": np.where,
     "rarely": np.where,
     "real": np.real,
@@ -95,7 +126,7 @@ def compute(expr, args):
     if expr.op == "constant":
         return np.array([expr.attribute], expr.dtype)
     if expr.op == "convert":
-        return args[0].astype(expr.dtype)
+        return convert(args[0], expr.dtype)
     if expr.op == "bitcast":
         return args[0].view(expr.dtype)
     if expr.op == "library":

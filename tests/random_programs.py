@@ -13,6 +13,8 @@ import os
 import traceback
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import nullcontext
+from importlib import import_module
 from itertools import count
 from math import inf, prod
 from random import Random
@@ -89,6 +91,8 @@ class Program(NamedTuple):
     # result, and "checked" compiles it with checks.
     twist: str = ""
     threads: int = 2
+    # What runs the program instead of the CPU: a kind that `gpu_double.installed` takes.
+    gpu: str = ""
 
 
 class Bounded(NamedTuple):
@@ -353,7 +357,10 @@ def check(program):
             else None
         )
         inputs = list(map(guard_pages.guarded, inputs))
-        before, compiled = list(map(np.array, inputs)), pullback.jit(function, shapes=shapes)
+        before, compiled = (
+            list(map(np.array, inputs)),
+            pullback.jit(function, shapes=shapes, backend="gpu" if program.gpu else None),
+        )
         if program.twist == "checked":
             compiled = checked(compiled)
         for _ in range(2):
@@ -380,8 +387,11 @@ def _failure_here(program):
     except ValueError:  # This machine cannot run that code, so it runs its own.
         del os.environ["PULLBACK_CPU"]
     try:
-        check(program)
+        with import_module("gpu_double").installed(program.gpu) if program.gpu else nullcontext():
+            check(program)
     except Exception as error:
+        if "is not supported on the GPU" in str(error):
+            return None
         place = traceback.extract_tb(error.__traceback__)[-1].name
         return f"{type(error).__name__} in {place}\n{traceback.format_exc(-5)}"
     finally:
@@ -390,6 +400,7 @@ def _failure_here(program):
 
 def _start(threads):
     os.environ["PULLBACK_THREADS"] = str(threads)
+    pullback.config.update("jax_traceback_filtering", "off")
     guard_pages.install()
 
 
@@ -482,9 +493,9 @@ def shrink(program, fails, attempts=150):
     return program
 
 
-def report(child, seed, attempts=150):
+def report(child, seed, attempts=150, gpu=""):
     """Return None if the program of this seed passes, or else a small one that fails, and how."""
-    program = generate(seed)
+    program = generate(seed)._replace(gpu=gpu)
     if (failure := child.failure(program)) is None:
         return None
     kind = failure.splitlines(keepends=True)[0]
@@ -500,9 +511,10 @@ def main():
         "--attempts", type=int, default=150, help="how many smaller programs to try for a failure"
     )
     parser.add_argument("--first-failure", action="store_true", help="stop at the first program that fails")
+    parser.add_argument("--gpu", choices=["interpreter", "emulator", "hardware"], default="")
     options, child, failures = parser.parse_args(), Child(), 0
     for seed in range(options.first_seed, options.first_seed + options.count):
-        if text := report(child, seed, options.attempts):
+        if text := report(child, seed, options.attempts, options.gpu):
             failures += 1
             print(text, flush=True)
             if options.first_failure:

@@ -130,5 +130,10 @@ def test_a_narrowing_store_of_one_last_lane_leaves_its_neighbour_alone(dtype):
         return y.at[:, :33].set((x * 3).astype(dtype))
 
     with pullback.enable_x64():
-        x, y = np.arange(66, dtype="i8" if dtype == "int32" else "f").reshape(2, 33) % 9, jnp.ones((2, 400), dtype)
-        np.testing.assert_array_equal(pullback.jit(function)(x, y).astype(float), function(x, y).astype(float))
+        x, y = (
+            np.arange(66, dtype="i8" if dtype == "int32" else "f").reshape(2, 33) % 9,
+            jnp.ones((2, 400), dtype),
+        )
+        np.testing.assert_array_equal(
+            pullback.jit(function)(x, y).astype(float), function(x, y).astype(float)
+        )

@@ -153,7 +153,7 @@ MISTAKES = {
     "length of a scalar": (lambda: len(X[0]), TypeError, "no axes", "x.size"),
     "float of a vector": (lambda: float(X), TypeError, "float32[3]", "Select one element"),
     "negative power": (lambda: jnp.arange(3) ** -1, TypeError, "int32[3]", ".astype(float)"),
-    "no GPU": (lambda: jax.devices("gpu"), RuntimeError, "only on 'cpu'", "Leave the backend out"),
+    "no TPU": (lambda: jax.devices("tpu"), RuntimeError, "'tpu'", "Choose among 'cpu'"),
     "removed function": (lambda: absent("jax.numpy.product"), AttributeError, "removed", "jax.numpy.prod "),
     "index_update": (lambda: absent("jax.ops.index_update"), AttributeError, "removed", "x.at[index].set"),
     "global seed": (lambda: absent("jax.random.seed"), AttributeError, "explicit keys", "jax.random.key"),

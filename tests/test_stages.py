@@ -101,11 +101,11 @@ def test_device_put_copies_and_device_get_is_read_only():
 @pytest.mark.parametrize(
     "call, error, message",
     [
-        (lambda: jax.devices("gpu"), RuntimeError, "'gpu'"),
+        (lambda: jax.devices("tpu"), RuntimeError, "'tpu'"),
         (lambda: jax.local_devices(1), ValueError, "process_index 1"),
         (lambda: jax.device_put(X, "cpu"), ValueError, "jax.devices"),
         (lambda: jax.device_put(["text"]), TypeError, r"x\[0\]"),
-        (lambda: jax.default_device("gpu").__enter__(), ValueError, "'gpu'"),
+        (lambda: jax.default_device("tpu").__enter__(), ValueError, "'tpu'"),
         (lambda: jax.jit(lambda x: x.devices())(X), jax.errors.ConcretizationTypeError, "devices"),
         (lambda: jax.named_scope(3).__enter__(), TypeError, "string"),
     ],

@@ -8,16 +8,7 @@ from pullback import errors, lax, numpy, tree, tree_util
 from pullback.compat.alias import install
 from pullback.core.config import Option as _Option
 from pullback.core.config import config
-from pullback.core.devices import (
-    Device,
-    default_backend,
-    device_count,
-    devices,
-    local_device_count,
-    local_devices,
-    process_count,
-    process_index,
-)
+from pullback.core.devices import Device
 from pullback.core.dtypes import float0
 from pullback.core.meshes import get_abstract_mesh, get_mesh, make_mesh, set_mesh, use_abstract_mesh
 from pullback.core.shardings import NamedSharding, Shard
@@ -27,6 +18,15 @@ from pullback.core.types import ShapeDtypeStruct
 from pullback.core.values import Array, typeof
 from pullback.parallel.pmap import pmap
 from pullback.parallel.shard_map import shard_map
+from pullback.runtime.platforms import (
+    default_backend,
+    device_count,
+    devices,
+    local_device_count,
+    local_devices,
+    process_count,
+    process_index,
+)
 from pullback.transforms.batching import vmap
 from pullback.transforms.callbacks import pure_callback
 from pullback.transforms.checkpointing import checkpoint, checkpoint_policies
@@ -79,7 +79,9 @@ debug_nans = _Option("debug_nans", "Whether a NaN in a result raises, and names 
 debug_key_reuse = _Option(
     "debug_key_reuse", "Whether the reuse of random keys is checked. Only False is accepted."
 )
-default_device = _Option("default_device", "The device for new arrays, which can only be the CPU.")
+default_device = _Option(
+    "default_device", "The device on which compiled programs run, unless their arguments were placed."
+)
 default_matmul_precision = _Option(
     "default_matmul_precision",
     "The least precision of matrix products. All run at their dtype's full precision.",

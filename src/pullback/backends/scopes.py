@@ -4,13 +4,15 @@ A scope's text joins its parent's only when it closes, so an instruction written
 front of the open loops. That is all there is to hoisting invariants.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from pullback.backends.text import Writer
 from pullback.compiler.graph import Tensor
 from pullback.core.dtypes import DType
+
+Branch = TypeVar("Branch")
 
 
 class Value(NamedTuple):
@@ -87,6 +89,19 @@ class ScopedWriter(Writer):
             self.here()
             self.do(f"br label %{name}.end")
             self.label(f"{name}.end")
+
+    def switch(self, selector: str, branches: Sequence[Branch], write: Callable[[Branch], None]) -> None:
+        """Write the branches of which the `i32` selector numbers one, or else the last."""
+        self.here()
+        name, last = self.fresh("switch"), len(branches) - 1
+        cases = " ".join(f"i32 {number}, label %{name}.{number}" for number in range(last))
+        self.do(f"switch i32 {selector}, label %{name}.{last} [{cases}]")
+        for number, branch in enumerate(branches):
+            with self.scope([f"{name}.{number}:"]):
+                write(branch)
+                self.here()
+                self.do(f"br label %{name}.end")
+        self.label(f"{name}.end")
 
     @contextmanager
     def counting(

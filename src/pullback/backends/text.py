@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pullback.compiler.graph import Tensor
 from pullback.compiler.expression import INDEX
+from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
 from pullback.core.dtypes import DType
 

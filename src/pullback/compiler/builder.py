@@ -44,6 +44,8 @@ class Machine(NamedTuple):
 
     vector_bytes: int
     vector_registers: int
+    # Whether thousands of threads each take an element, rather than a few that each take vectors.
+    is_gpu: bool = False
 
 
 class Overwritten(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import partial
 from math import prod
 
@@ -12,7 +12,7 @@ from pullback.compiler.builder import Builder, Indices
 from pullback.compiler.expression import Expr, variable
 from pullback.compiler.graph import Formula, Tensor
 from pullback.compiler.reduction import LONGEST_UNROLLED, Element, reduce_elements, reduce_tensor
-from pullback.compiler.statements import Level, Loop, Statement, Tile
+from pullback.compiler.statements import Axis, Contraction, Level, Loop, Statement, Tile
 from pullback.core import dtypes
 from pullback.core.dimensions import at_most, is_symbolic, larger, smaller, typical
 from pullback.core.dtypes import DType
@@ -158,6 +158,8 @@ def _tiled(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor:
         (left, left_offset, {axis: strides[0].get(axis, 0) for axis in axes}),
         (right, right_offset, {axis: strides[1].get(axis, 0) for axis in axes}),
     )]  # fmt: skip
+    if k.machine.is_gpu:
+        return k.reshape(_as_one_statement(k, kept, summed, *operands), shape)
 
     def cost(column: _Axis) -> float:
         """Cycles for the multiplications, and for transposing what does not run along `column`."""
@@ -186,6 +188,29 @@ def _tiled(k: Builder, shape: Shape, domain: Shape, x: Expr, y: Expr) -> Tensor:
 class _Operand:
     tensor: Tensor
     start: Expr
+
+
+def _as_one_statement(
+    k: Builder, kept: list[_Axis], summed: list[_Axis], left: _Operand, right: _Operand
+) -> Tensor:
+    """Leave the tiling to the back end. A long sum is cut into equal pieces, if it has any."""
+    size, terms, first = prod(axis.extent for axis in kept), prod(axis.extent for axis in summed), summed[0]
+    most = terms // (_SHORT_SUM if size <= _SMALL_RESULT else 4 * _LONGEST_SUM)
+    pieces = max(
+        [count for count in range(1, min(most, first.extent, 4096) + 1) if not first.extent % count] or [1]
+    )
+    length = first.extent // pieces
+    axes = [Axis(*astuple(axis)) for axis in kept]
+    axes = [Axis(pieces, first.left * length, first.right * length, size), *axes] if pieces > 1 else axes
+    depth = [Axis(*astuple(axis)) for axis in (replace(first, extent=length), *summed[1:])]
+    tensors, starts = (left.tensor, right.tensor), (left.start, right.start)
+    [parts] = k.routine(
+        tensors,
+        [((pieces, size), left.tensor.dtype)],
+        lambda out: Contraction(out[0], *tensors, starts, axes, depth),
+        pinned=any(start.variables for start in starts),
+    )
+    return reduce_tensor(k, "add", parts, [0]) if pieces > 1 else parts
 
 
 @dataclass(eq=False)

@@ -54,17 +54,17 @@ def aligned(size: int) -> int:
 
 def plan_memory(program: Program) -> Plan:
     """Return a place for each storage that the caller does not supply."""
-    lifetimes = _lifetimes(program.body)
+    spans = lifetimes(program.body)
     for tensor in (*program.inputs, *program.outputs):
-        lifetimes.pop(tensor.storage, None)
-    sizes = {tensor: tensor.nbytes * program.private.get(tensor, 1) for tensor in lifetimes}
+        spans.pop(tensor.storage, None)
+    sizes = {tensor: tensor.nbytes * program.private.get(tensor, 1) for tensor in spans}
     stack, used = set(), 0
     for tensor, size in sizes.items():
         if not is_symbolic(size) and size <= _LARGEST_ON_STACK and used < _MOST_ON_STACK:
             stack.add(tensor)
             used += size
     demands: list[dict[Tensor, Demand]] = [{}, {}]
-    for tensor, (first, last) in lifetimes.items():
+    for tensor, (first, last) in spans.items():
         if tensor not in stack:
             demands[tensor in program.private][tensor] = Demand(first, last, sizes[tensor])
     return Plan(_area("arena", demands[0]), _area("scratch", demands[1]), stack)
@@ -79,7 +79,7 @@ def _area(name: str, demands: dict[Tensor, Demand]) -> Area:
     return Area(offsets, 0, {names[tensor]: demand for tensor, demand in demands.items()})
 
 
-def _lifetimes(body: Sequence[Statement]) -> dict[Tensor, list[int]]:
+def lifetimes(body: Sequence[Statement]) -> dict[Tensor, list[int]]:
     """Return the first and the last step at which each storage holds a value."""
     spans: dict[Tensor, list[int]] = {}
     clock = 0

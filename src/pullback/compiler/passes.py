@@ -22,8 +22,11 @@ def reached(stage: str, program: Program) -> Program:
     return program
 
 
-def optimise(graph: Graph, fusion: Fusion | None = None) -> Program:
-    """Return the loops that compute a graph with few passes over memory and few copies."""
+def optimise(graph: Graph, fusion: Fusion | None = None, reshapes: bool = True) -> Program:
+    """Return the loops that compute a graph with few passes over memory and few copies.
+
+    With `reshapes`, they are also cut and joined to suit vectors.
+    """
     program = reached("fused", build_program(graph, fusion or fuse(graph)))
     body = compute_results_in_place(merge_loops(collapse_deep_nests(reuse_dead_sources(program.body))))
-    return reached("merged", replace(program, body=reshape_loops(body)))
+    return reached("merged", replace(program, body=reshape_loops(body) if reshapes else body))

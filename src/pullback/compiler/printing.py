@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache
 
@@ -54,6 +54,11 @@ def captured(stage: str) -> Iterator[list[str]]:
         yield texts
     finally:
         _capture.reset(token)
+
+
+def hidden() -> AbstractContextManager[object]:
+    """Show no stage of what a `with` block compiles."""
+    return captured("")
 
 
 def show(stage: str, text: Callable[[], str]) -> None:
@@ -241,10 +246,15 @@ class _Printer:
             ]
             call = f"{statement.symbol}({self.tensors(statement.arguments)})"
             self.line(f"{', '.join(starts)} = {call}{' alone' if statement.set_threads else ''}")
-        else:
-            assert isinstance(statement, HostCall)
+        elif isinstance(statement, HostCall):
             outputs, inputs = self.tensors(statement.outputs), self.tensors(statement.inputs)
             self.line(f"{outputs} = host {statement.number}({inputs})")
+        else:
+            head = statement.heading(lambda x: self.tensor(x) if isinstance(x, Tensor) else self.expr(x))
+            if body := getattr(statement, "body", ()):
+                self.statements(head, body)
+            else:
+                self.line(head)
 
 
 def _factor_text(factor: int) -> str:

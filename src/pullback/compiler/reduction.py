@@ -27,6 +27,7 @@ _WIDEST_IN_REGISTERS = 64
 # that is enough to keep threads busy.
 _MOST_ROWS = 512
 _CHUNKS = 16
+_ROWS_FOR_A_THREAD = 32
 WIDER = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 # A sum of symbolic length is planned as a long one, but with chunks that threads can share in a short one.
 _ASSUMED_LENGTH = 1 << 20
@@ -85,6 +86,8 @@ class _Plan:
         ]
         last_reduced = max(axis for axis, gone in enumerate(reduced) if gone)
         row = prod(sizes[last_reduced + 1 :])
+        if self.k.machine.is_gpu:
+            return self._for_many_threads(domain, reduced, element)
         if reduced[-1] and sizes[-1] > (4 if all(reduced) else 16) * _BLOCK:
             return self._in_blocks(domain, reduced, element, len(domain) - 1, _BLOCK)
         if reduced[0] and prod(sizes) >= _SMALLEST_SPLIT:
@@ -103,11 +106,26 @@ class _Plan:
             return self._in_blocks(domain, reduced, element, last_reduced, _MOST_ROWS)
         return self.in_one_pass(domain, reduced, element)
 
+    def _for_many_threads(self, domain: Shape, reduced: list[bool], element: Element) -> Tensor:
+        """Cut a long reduction into parts for a block of threads each, or for columns one thread."""
+        summed = [axis for axis, gone in enumerate(reduced) if gone]
+        terms, longest = prod(domain[axis] for axis in summed), _BLOCK if reduced[-1] else _ROWS_FOR_A_THREAD
+        if terms <= 4 * longest or (terms <= _BLOCK and prod(domain) >= terms * _BLOCK):
+            return self.in_one_pass(domain, reduced, element)
+        if (inner := terms // domain[summed[0]]) > longest:
+            parts = self.reduce(
+                domain, [gone and axis != summed[0] for axis, gone in enumerate(reduced)], element
+            )
+            return reduce_tensor(self.k, self.op, parts, [summed[0]])
+        return self._in_blocks(domain, reduced, element, summed[0], longest // inner)
+
     def in_one_pass(self, domain: Shape, reduced: list[bool], element: Element) -> Tensor:
         kept = [axis for axis, gone in enumerate(reduced) if not gone]
         row = typical(prod(domain[max(axis for axis, gone in enumerate(reduced) if gone) + 1 :]))
         order = list(range(len(domain)))
-        if 1 < row <= _WIDEST_IN_REGISTERS or (reduced[0] and kept):
+        if self.k.machine.is_gpu:
+            order.sort(key=reduced.__getitem__)
+        elif 1 < row <= _WIDEST_IN_REGISTERS or (reduced[0] and kept):
             # Results outermost, except that a long last axis stays innermost to stream through memory.
             streams = row > _WIDEST_IN_REGISTERS
             order.sort(key=lambda axis: 2 if streams and axis == len(domain) - 1 else reduced[axis])

@@ -10,6 +10,7 @@ from pullback.core.dimensions import is_symbolic
 
 # A longer floating-point run is cut into blocks of this length, which bounds the growth of rounding errors.
 _BLOCK = 1024
+_SHORT_BLOCK, _MANY_RUNS = 32, 4096
 
 
 def accumulate(k: Builder, op: str, x: Tensor, axis: int) -> Tensor:
@@ -21,16 +22,19 @@ def accumulate(k: Builder, op: str, x: Tensor, axis: int) -> Tensor:
         dtype = WIDER.get(x.dtype, dtypes.FLOAT32)
         wide = accumulate(k, op, k.compute(x.shape, lambda at: scalar.convert(x[at], dtype)), axis)
         return k.compute(x.shape, lambda at: scalar.convert(wide[at], x.dtype))
-    if is_symbolic(length) or length <= 4 * _BLOCK or x.dtype not in dtypes.INEXACT:
+    # A GPU needs many short runs, whatever the dtype.
+    is_few = k.machine.is_gpu and x.size < length * _MANY_RUNS
+    block = _SHORT_BLOCK if is_few else _BLOCK
+    if is_symbolic(length) or length <= 4 * block or (x.dtype not in dtypes.INEXACT and not is_few):
         return k.accumulate(op, x, axis)
-    before, after, count = x.shape[:axis], x.shape[axis + 1 :], -(-length // _BLOCK)
+    before, after, count = x.shape[:axis], x.shape[axis + 1 :], -(-length // block)
     blocks = k.compute(
-        (*before, count, _BLOCK, *after),
-        lambda at: x[[*at[:axis], at[axis] * _BLOCK + at[axis + 1], *at[axis + 2 :]]],
+        (*before, count, block, *after),
+        lambda at: x[[*at[:axis], at[axis] * block + at[axis + 1], *at[axis + 2 :]]],
     )
     within = k.accumulate(op, blocks, axis + 1)
     totals = k.compute(
-        (*before, count, *after), lambda at: within[[*at[: axis + 1], _BLOCK - 1, *at[axis + 1 :]]]
+        (*before, count, *after), lambda at: within[[*at[: axis + 1], block - 1, *at[axis + 1 :]]]
     )
     across = accumulate(k, op, totals, axis)
 
@@ -38,5 +42,5 @@ def accumulate(k: Builder, op: str, x: Tensor, axis: int) -> Tensor:
         earlier = across[[*at[:axis], at[axis] - 1, *at[axis + 2 :]]]
         return scalar.select(at[axis] > 0, scalar.apply(op, earlier, within[at]), within[at])
 
-    whole = k.reshape(k.compute(blocks.shape, joined), (*before, count * _BLOCK, *after))
+    whole = k.reshape(k.compute(blocks.shape, joined), (*before, count * block, *after))
     return k.compute(x.shape, whole.__getitem__)

@@ -56,6 +56,10 @@ class Statement:
         """An estimate of the instructions in the statement's code."""
         return 4 + sum([child.length for child in self.children])
 
+    def heading(self, text: Callable[[Expr | Tensor], str]) -> str:
+        """Return the first line of the text of a statement that a back end defines. `body` follows it."""
+        raise NotImplementedError
+
     def rewritten(self, rewrite: Rewrite) -> Statement:
         """Return the statement with each expression passed through `rewrite`."""
         return self
@@ -258,6 +262,52 @@ class Tile(Statement):
         return replace(self, offsets=(out, left, right), levels=levels, real=real)
 
 
+class Axis(NamedTuple):
+    """A loop of a contraction, with the distance of one step in each tensor."""
+
+    extent: int
+    left: int
+    right: int
+    out: int
+
+    def swapped(self) -> Axis:
+        return Axis(self.extent, self.right, self.left, self.out)
+
+
+@dataclass(eq=False)
+class Contraction(Statement):
+    """A whole sum of products, for a back end that tiles it itself. The operands begin at `starts`."""
+
+    out: Tensor
+    left: Tensor
+    right: Tensor
+    starts: tuple[Expr, ...]
+    kept: Sequence[Axis]
+    summed: Sequence[Axis]
+
+    def own_accesses(self) -> Iterable[Access]:
+        return Access(self.left, None, False), Access(self.right, None, False), Access(self.out, None, True)
+
+    @cached_property
+    def work(self) -> int:
+        return 4 * prod(axis.extent for axis in (*self.kept, *self.summed))
+
+    def offsets(self, indices: Sequence[Expr], axes: Sequence[Axis]) -> tuple[Expr, ...]:
+        """Return the offsets in `left`, `right` and `out` at these indices along these axes."""
+        moves = [index.linear(zip(indices, [axis[side] for axis in axes], strict=True)) for side in (1, 2, 3)]
+        return moves[0] + self.starts[0], moves[1] + self.starts[1], moves[2]
+
+    def swapped(self) -> Contraction:
+        """Return the same contraction with the operands in the other order."""
+        kept, summed = ([axis.swapped() for axis in axes] for axes in (self.kept, self.summed))
+        return Contraction(self.out, self.right, self.left, self.starts[::-1], kept, summed)
+
+    def heading(self, text: Callable[[Expr | Tensor], str]) -> str:
+        operands = [f"{text(x)} from {text(at)}" for x, at in zip((self.left, self.right), self.starts)]
+        kept, summed = (list(map(tuple, axes)) for axes in (self.kept, self.summed))
+        return f"{text(self.out)} = contract {' and '.join(operands)} keeping {kept} summing {summed}"
+
+
 @dataclass(eq=False)
 class Transposition(Statement):
     """Copies a square block, transposed. Offsets and strides are the target's, then the source's."""
@@ -337,6 +387,32 @@ class LibraryCall(Statement):
     @cached_property
     def work(self) -> int:
         return sum(int(typical(tensor.size) ** 1.5) for tensor in self.arguments)
+
+
+@dataclass(eq=False)
+class NativeCall(Statement):
+    """Calls a C function and stores the `int` that it returns in `status`.
+
+    An expression is passed as a word, a tensor by its address, and a tuple as an array of the addresses of
+    words. The function may read and write the tensors.
+    """
+
+    symbol: str
+    operands: tuple[Expr | Tensor | tuple[Expr, ...], ...]
+    status: Tensor
+
+    def own_accesses(self) -> Iterable[Access]:
+        words = [x for each in self.operands for x in (each if isinstance(each, tuple) else [each])]
+        written = [Access(x, None, True) for x in (*words, self.status) if isinstance(x, Tensor)]
+        return *_loads(walk([x for x in words if isinstance(x, Expr)])), *written
+
+    @cached_property
+    def work(self) -> int:
+        return 1_000_000
+
+    @cached_property
+    def length(self) -> int:
+        return 6 * len(self.accesses) + 10
 
 
 @dataclass

@@ -45,14 +45,14 @@ class Settings(threading.local):
 
 settings = Settings()
 
+PLATFORMS = ("cpu", "cuda", "gpu")
 _NAMES = list(takewhile(lambda name: name != "mesh", Settings.__annotations__))
 _CHOICES: dict[str, tuple[object, ...]] = {
     "numpy_dtype_promotion": ("standard", "strict"),
     "numpy_rank_promotion": ("allow", "warn", "raise"),
     "debug_key_reuse": (False,),
     "default_prng_impl": ("threefry2x32",),
-    "platforms": (None, "", "cpu"),
-    "platform_name": ("", "cpu"),
+    "platform_name": ("", *PLATFORMS),
     "traceback_filtering": ("auto", "off", "quiet_remove_frames", "remove_frames", "tracebackhide"),
 }
 _TRUTH = {
@@ -70,6 +70,9 @@ _AFFECT_TRACING = (
     "debug_nans",
     "debug_infs",
     "checks",
+    "default_device",
+    "platforms",
+    "platform_name",
     "mesh",
     "resource_mesh",
 )
@@ -102,8 +105,10 @@ def changed_settings(old_key: object, new_key: object) -> list[tuple[str, Any, A
 def _checked(name: str, value: Any) -> Any:
     if name in _CHOICES and value not in _CHOICES[name]:
         raise ValueError(f"config: jax_{name} cannot be {value!r}. Choose one of {_CHOICES[name]}.")
-    if name == "default_device" and getattr(value, "platform", value) not in (None, "cpu"):
+    if name == "default_device" and getattr(value, "platform", value) not in (None, *PLATFORMS):
         raise ValueError(f"config: jax_default_device cannot be {value!r}. Take one from jax.devices().")
+    if name == "platforms" and value and not set(value.split(",")) <= set(PLATFORMS):
+        raise ValueError(f"config: jax_platforms cannot be {value!r}. List some of {PLATFORMS}, with commas.")
     if name == "num_cpu_devices":
         return int(value)
     return bool(value) if isinstance(getattr(Settings, name), bool) else value

@@ -1,4 +1,4 @@
-"""Devices: threads of this process that share its memory, or one for each process of a job."""
+"""Devices: threads of this process that share its memory, one for each process of a job, and a GPU."""
 
 import os
 import re
@@ -39,11 +39,15 @@ class Device:
     def memory_stats(self) -> None:
         """Return None, as for any device whose memory is the host's."""
 
+    @property
+    def _maker(self) -> str:
+        return "cuda" if self.platform == "gpu" else self.platform
+
     def __str__(self) -> str:
-        return f"{self.platform}:{self.id}"
+        return f"{self._maker}:{self.id}"
 
     def __repr__(self) -> str:
-        return f"{self.platform.capitalize()}Device(id={self.id})"
+        return f"{self._maker.capitalize()}Device(id={self.id})"
 
 
 @dataclass
@@ -55,6 +59,7 @@ class Job:
 
 
 job = Job()
+GPU = Device(platform="gpu", device_kind="gpu")
 
 
 def threads_asked_for() -> int:
@@ -67,7 +72,7 @@ def threads_asked_for() -> int:
 
 def first_devices(name: str, count: int, among: Sequence[Device] | None = None) -> list[Device]:
     """Return as many devices as the call `name` needs."""
-    available = devices() if among is None else list(among)
+    available = cpu_devices() if among is None else list(among)
     if count > len(available):
         remedy = (
             f'Call jax.config.update("jax_num_cpu_devices", {count}) first, or use fewer.'
@@ -78,47 +83,8 @@ def first_devices(name: str, count: int, among: Sequence[Device] | None = None) 
     return available[:count]
 
 
-def devices(backend: str | None = None) -> list[Device]:
-    """Return the devices of all processes. Unless more are asked for there is one, which uses all cores."""
-    if backend not in (None, job.device.platform):
-        raise RuntimeError(
-            f"Unknown backend: {backend!r} requested, but pullback runs only on 'cpu'. Leave the backend out."
-        )
+def cpu_devices() -> list[Device]:
+    """Return the CPU devices of all processes. By default there is one, which uses all cores."""
     if job.size > 1:
         return [Device(rank, process_index=rank) for rank in range(job.size)]
     return list(map(Device, range(threads_asked_for())))
-
-
-def local_devices(
-    process_index: int | None = None, backend: str | None = None, host_id: int | None = None
-) -> list[Device]:
-    """Return the devices of a process, by default this one. `host_id` is an older name for its index."""
-    process = next(x for x in (process_index, host_id, job.device.process_index) if x is not None)
-    if not 0 <= process < job.size:
-        raise ValueError(f"local_devices: Unknown process_index {process}. There are {job.size} processes.")
-    return [device for device in devices(backend) if device.process_index == process]
-
-
-def device_count(backend: str | None = None) -> int:
-    """Return the number of devices."""
-    return len(devices(backend))
-
-
-def local_device_count(backend: str | None = None) -> int:
-    """Return the number of this process's devices."""
-    return len(local_devices(backend=backend))
-
-
-def process_index(backend: str | None = None) -> int:
-    """Return the number of this process among those that share the devices."""
-    return local_devices(backend=backend)[0].process_index
-
-
-def process_count(backend: str | None = None) -> int:
-    """Return the number of processes that share the devices."""
-    return len({device.process_index for device in devices(backend)})
-
-
-def default_backend() -> str:
-    """Return the name of the platform that programs are compiled for."""
-    return job.device.platform

@@ -14,7 +14,7 @@ from pullback.core import dtypes
 from pullback.core.devices import Device, job
 from pullback.core.dimensions import Dimension, is_symbolic
 from pullback.core.dtypes import DType
-from pullback.core.shardings import Shard, Sharding, SingleDeviceSharding, as_sharding
+from pullback.core.shardings import Shard, Sharding, SingleDeviceSharding
 from pullback.core.types import Shape, ShapedArray, ShapeDtypeStruct, array_type
 
 
@@ -23,6 +23,7 @@ class Value:
 
     __slots__ = ("__weakref__", "aval")
     __array_priority__ = 100
+    is_on_gpu = False
     __hash__ = None  # type: ignore[assignment]
     aval: ShapedArray
 
@@ -187,10 +188,6 @@ class Array(Value, metaclass=_IncludesTracers):
     def addressable_data(self, index: int) -> Array:
         """Return the part that this process's device with this number holds."""
         return self.addressable_shards[index].data  # type: ignore[no-any-return]
-
-    def to_device(self, device: Device | Sharding, *, stream: None = None) -> Array:
-        """Return the array with this placement."""
-        return self.with_sharding(as_sharding("to_device", device))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return restore_array, (self.aval, self._contents)

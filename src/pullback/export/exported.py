@@ -32,12 +32,12 @@ from pullback.export.kinds import LARGEST_SIZE
 from pullback.export.reader import MISFITS, is_too_large
 from pullback.export.stripping import strip
 from pullback.primitives.elementwise import convert
-from pullback.runtime.executable import Binding, Executable, executable_of
+from pullback.runtime.executable import Binding, Executable, checked_executable, executable_of
 from pullback.transforms.arguments import as_arrays, remember
 from pullback.transforms.calls import jit_p
 from pullback.transforms.custom_vjp import custom_vjp
 from pullback.transforms.derivatives import vjp
-from pullback.transforms.polymorphism import binding, executable_at, polymorphic_call_p
+from pullback.transforms.polymorphism import binding, polymorphic_call_p
 
 # The dtypes that a Python scalar stands for, whichever `jax_enable_x64` would give it.
 _DEFAULT_DTYPES = {
@@ -137,7 +137,7 @@ class Exported:
                 return polymorphic_call_p.bind(*arrays, jaxpr=self._jaxpr, name=self.fun_name, sizes=sizes)  # type: ignore[no-any-return]
             return jit_p.bind(*arrays, jaxpr=self._jaxpr, name=self.fun_name)  # type: ignore[no-any-return]
         if (executable := self._executables.get(avals)) is None:
-            executable = executable_at(self._jaxpr, sizes) if sizes else executable_of(self._jaxpr)
+            executable = checked_executable(self._jaxpr, sizes) if sizes else executable_of(self._jaxpr)
             remember(self._executables, avals, executable)
         return executable(*arrays)
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pullback.core.devices import devices
+from pullback.runtime.platforms import devices
 
 __all__ = ["get_backend"]
 

@@ -27,8 +27,9 @@ from pullback.core.jaxpr import JaxprEqn
 from pullback.core.source import Source, users_source
 from pullback.core.tracing import Tracer, ambient
 from pullback.inspect.report import Explanation, Kernel, Line
-from pullback.runtime.executable import Executable, translation_of
+from pullback.runtime.executable import Executable
 from pullback.runtime.lowering import Lowering
+from pullback.runtime.translation import translation_of
 from pullback.transforms.arguments import Function, name_of
 from pullback.transforms.jit import PjitFunction, Tracing
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pullback.backends import cuda
 from pullback.core import dtypes
 from pullback.core.values import Array
 from pullback.numpy import shapes
@@ -15,6 +16,8 @@ from pullback.primitives.slicing import concatenate
 from pullback.primitives.structure import reshape, rev
 
 __all__ = ["from_dlpack", "frombuffer", "fromfile", "fromiter", "fromstring", "load"]
+
+_DLPACK_CUDA = 2
 
 
 def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
@@ -45,7 +48,11 @@ def fromiter(*args: Any, **kwargs: Any) -> Array:
 
 def from_dlpack(x: Any, /, *, device: object = None, copy: bool | None = None) -> Array:
     """Return an array with the contents of another library's. They are copied, since it may change them."""
-    return x if isinstance(x, Array) else asarray(np.from_dlpack(x))
+    if isinstance(x, Array):
+        return x
+    return (
+        cuda.arrays.from_dlpack(x) if x.__dlpack_device__()[0] == _DLPACK_CUDA else asarray(np.from_dlpack(x))
+    )
 
 
 def load(file: Any, *args: Any, **kwargs: Any) -> Any:

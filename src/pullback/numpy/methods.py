@@ -11,6 +11,7 @@ from pullback.numpy import arithmetic, conversion, floats, indexing, interchange
 from pullback.numpy.indexing_updates import At
 from pullback.numpy.namespace_info import __array_api_version__ as API_VERSION
 from pullback.numpy.promotion import as_operand
+from pullback.transforms.placement import device_put
 
 # The methods that are the function of the same name, with the array as its first argument.
 _FUNCTIONS = """
@@ -110,6 +111,10 @@ class _ConcreteMethods:
     def on_device_size_in_bytes(self: Any) -> Any:
         """Return the size of the contents."""
         return self.nbytes
+
+    def to_device(self: Any, device: Any, *, stream: None = None) -> Any:
+        """Return the array on a device, or with a sharding."""
+        return device_put(self, device)
 
     def platform(self) -> str:
         """Return the kind of device that holds the array."""

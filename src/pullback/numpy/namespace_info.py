@@ -3,9 +3,10 @@
 from typing import Any
 
 from pullback.core import dtypes
-from pullback.core.devices import Device, local_devices
+from pullback.core.devices import Device
 from pullback.core.dtypes import DType
 from pullback.numpy.dtype_queries import isdtype
+from pullback.runtime.platforms import local_devices
 
 __all__ = ["__array_api_version__", "__array_namespace_info__"]
 

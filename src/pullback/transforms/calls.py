@@ -13,6 +13,7 @@ from pullback.core.pruning import dce_jaxpr
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array
 from pullback.runtime.executable import executable_of
+from pullback.runtime.platforms import wants_gpu
 from pullback.transforms.batching import NO_AXIS_NAME, Dims, batch_jaxpr
 from pullback.transforms.forward import jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
 from pullback.transforms.guards import guarded_jaxpr, needs_guard
@@ -111,7 +112,7 @@ class Call(HigherOrder):
 
 class CompiledCall(Call):
     def impl(self, *args: Array, jaxpr: Jaxpr, **params: Any) -> Sequence[Array]:
-        return executable_of(jaxpr)(*args)
+        return executable_of(jaxpr, wants_gpu(args))(*args)
 
 
 jit_p = builtin(CompiledCall("jit"))

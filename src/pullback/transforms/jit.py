@@ -23,7 +23,8 @@ from pullback.core.tree_codegen import specialised_flatten, specialised_unflatte
 from pullback.core.types import ShapedArray
 from pullback.core.values import Array, to_user
 from pullback.runtime.checking.instrumenting import has_users_lines
-from pullback.runtime.executable import Binding, Executable, executable_of, is_compiled
+from pullback.runtime.executable import Binding, checked_executable, executable_of, is_compiled
+from pullback.runtime.platforms import is_gpu, is_gpu_default, wants_gpu
 from pullback.transforms.arguments import (
     Function,
     abstract_value,
@@ -42,7 +43,6 @@ from pullback.transforms.calls import jit_p
 from pullback.transforms.placement import placed
 from pullback.transforms.polymorphism import (
     Specification,
-    executable_at,
     is_staging,
     polymorphic_call_p,
 )
@@ -116,6 +116,9 @@ def _numbers_and_names(
 
 class Tracing:
     """A function together with which of its arguments are static."""
+
+    # Whether it runs on the GPU, unless that is left to its arguments and the settings.
+    on_gpu: bool | None = None
 
     def __init__(
         self,
@@ -192,10 +195,12 @@ class Tracing:
 class _Entry:
     """The compiled code for one signature."""
 
-    def __init__(self, jaxpr: Jaxpr, out_tree: PyTreeDef, sizes: Binding) -> None:
-        self.executable: Executable = executable_at(jaxpr, sizes) if sizes else executable_of(jaxpr)
+    def __init__(self, jaxpr: Jaxpr, out_tree: PyTreeDef, sizes: Binding, on_gpu: bool) -> None:
+        self.executable = checked_executable(jaxpr, sizes, on_gpu) if sizes else executable_of(jaxpr, on_gpu)
         self.out_tree, self.calls = out_tree, 0
-        self.has_float0 = any(aval.dtype is dtypes.float0 for aval in jaxpr.out_avals)
+        # A specialised call neither converts its results nor looks where its arguments were placed.
+        has_float0 = any(aval.dtype is dtypes.float0 for aval in jaxpr.out_avals)
+        self.is_general = has_float0 or on_gpu or is_gpu_default()
         self.specialised: Callable[[Any], Any] = _never
 
 
@@ -267,8 +272,9 @@ class PjitFunction:
             signature = tracing.signature(args, kwargs)
             arrays = tracing.arrays(signature)
             avals = [array.aval for array in arrays]
-            key = (settings.trace_key, signature.call, signature.in_tree, *avals)
             is_eager = ambient.trace is _EAGER
+            on_gpu = is_eager and (wants_gpu(arrays) if tracing.on_gpu is None else tracing.on_gpu)
+            key = (settings.trace_key, signature.call, signature.in_tree, on_gpu, *avals)
             if not is_eager or (entry := self._entries.get(key)) is None:
                 avals, sizes = tracing.generalised(signature, avals)
                 jaxpr, out_tree = tracing.trace(signature, avals)
@@ -278,10 +284,10 @@ class PjitFunction:
                     return out_tree.unflatten(map(to_user, self._bind(jaxpr, arrays, sizes)))
                 if settings.log_compiles and not is_compiled(jaxpr):
                     log_reason(tracing.fun, self._entries, key)
-                entry = _Entry(jaxpr, out_tree, sizes)
+                entry = _Entry(jaxpr, out_tree, sizes, on_gpu)
                 remember(self._entries, key, entry)
             results = entry.executable(*arrays)
-            if entry.has_float0:
+            if entry.is_general:
                 return entry.out_tree.unflatten(map(to_user, results))
             entry.calls += 1
             if entry.calls == _CALLS_BEFORE_SPECIALISING:
@@ -332,7 +338,9 @@ class PjitFunction:
             tuple([info(arg, at, at - len(args)) for at, arg in enumerate(args) if at not in static]),
             {name: info(arg, name) for name, arg in kwargs.items() if name not in static},
         )
-        return Traced(name_of(self._tracing.fun), jaxpr, args_info, out_tree)
+        arrays = [x for x in tree_flatten((args, kwargs))[0] if isinstance(x, Array)]
+        on_gpu = wants_gpu(arrays) if self._tracing.on_gpu is None else self._tracing.on_gpu
+        return Traced(name_of(self._tracing.fun), jaxpr, args_info, out_tree, on_gpu)
 
     @hiding_frames
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -397,14 +405,14 @@ def jit(
     """
     if fun is None:
         return partial(jit, **{name: value for name, value in locals().items() if name != "fun"})
-    if backend not in (None, "cpu"):
-        raise RuntimeError(f"jit: Unknown backend {backend!r}. pullback compiles for 'cpu'.")
     if constraints and shapes is None:
         raise ValueError(
             'jit: constraints are on the symbols of `shapes`, which is missing. Add it, as shapes=["(n,)"].'
         )
     specification = None if shapes is None else Specification(fun, shapes, constraints)
     tracing = Tracing("jit", fun, static_argnums, static_argnames, specification=specification)
+    if platform := backend or getattr(device, "platform", None):
+        tracing.on_gpu = is_gpu("jit", platform)
     donated, donated_names = _numbers_and_names(fun, donate_argnums, donate_argnames, "donate")
     if both := set(donated) & set(tracing.positions):
         raise ValueError(

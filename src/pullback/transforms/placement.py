@@ -1,6 +1,6 @@
 """Placing arrays on devices, and waiting for results.
 
-A process holds each array whole, or its own part of one that spans processes, and calls are synchronous.
+A process holds each array whole, or its own part of one that spans processes.
 """
 
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from pullback.backends import cuda
 from pullback.core import dtypes
-from pullback.core.devices import job
-from pullback.core.pytree import broadcast_prefix, tree_map
+from pullback.core.devices import GPU, job
+from pullback.core.pytree import broadcast_prefix, tree_flatten, tree_map
 from pullback.core.shardings import as_sharding
 from pullback.core.tracing import Tracer
 from pullback.core.values import Array, SpanningArray, to_user
@@ -26,7 +27,10 @@ def placed(name: str, x: Any, places: Any) -> Any:
             if place is not None:
                 (sharding := as_sharding(name, place)).shard_shape(arrays[at].shape)
                 if not isinstance(arrays[at], Tracer):
-                    arrays[at] = arrays[at].with_sharding(sharding)
+                    is_gpu = GPU in sharding.device_set
+                    arrays[at] = (
+                        cuda.arrays.upload(arrays[at]) if is_gpu else arrays[at].with_sharding(sharding)
+                    )
     return treedef.unflatten(map(to_user, arrays))
 
 
@@ -131,20 +135,23 @@ def auto_axes(f: Function | None = None, /, *, axes: Any = None, out_sharding: A
     return automatic
 
 
+def _is_concrete(x: Any) -> bool:
+    return isinstance(x, Array) and not isinstance(x, Tracer)
+
+
 def device_get(x: Any) -> Any:
     """Return the tree `x` with each array as a read-only NumPy array. Keys, tracers and the rest stay."""
     return tree_map(
-        lambda leaf: (
-            np.asarray(leaf)
-            if type(leaf) in (Array, SpanningArray) and leaf.dtype is not dtypes.KEY
-            else leaf
-        ),
-        x,
+        lambda leaf: np.asarray(leaf) if _is_concrete(leaf) and leaf.dtype is not dtypes.KEY else leaf, x
     )
 
 
 def block_until_ready(x: Any) -> Any:
-    """Return `x`. Every call finishes before it returns, so arrays are always ready."""
+    """Return `x` once its arrays have been computed. Only a call on the GPU can return before that."""
+    if cuda.is_loaded():
+        for leaf in tree_flatten(x)[0]:
+            if getattr(leaf, "is_on_gpu", False):
+                leaf.block_until_ready()
     return x
 
 

@@ -8,7 +8,6 @@ from pullback.compiler.graph import Tensor
 from pullback.core.dimensions import Size, is_symbolic, symbols_in
 from pullback.core.dtypes import requested_dtype
 from pullback.core.errors import InconclusiveDimensionOperation
-from pullback.core.jaxpr import Jaxpr
 from pullback.core.primitive import BatchAxis
 from pullback.core.pytree import PyTreeDef, broadcast_prefix, tree_flatten
 from pullback.core.shape_specs import Argument, SymbolicScope, solve
@@ -17,7 +16,8 @@ from pullback.core.substitution import jaxpr_at, substituted
 from pullback.core.tracing import ambient
 from pullback.core.types import ShapedArray, array_type
 from pullback.core.values import Array
-from pullback.runtime.executable import Binding, Executable, checked_executable
+from pullback.runtime.executable import Binding, checked_executable
+from pullback.runtime.platforms import wants_gpu
 from pullback.transforms.arguments import (
     FlatFunction,
     Function,
@@ -35,11 +35,6 @@ def _by_name(sizes: Binding) -> tuple[tuple[str, Size], ...]:
     return tuple([(symbol.name, value) for symbol, value in sizes])
 
 
-def executable_at(jaxpr: Jaxpr, sizes: Binding) -> Executable:
-    """Return the machine code of a program for these sizes. Other sizes share it."""
-    return checked_executable(jaxpr, sizes)
-
-
 class PolymorphicCall(Call):
     """Runs `jaxpr` with its symbols bound as `sizes` says.
 
@@ -52,7 +47,7 @@ class PolymorphicCall(Call):
         return list(substituted(tuple(jaxpr.out_avals), values))
 
     def impl(self, *args: Array, **params: Any) -> Sequence[Array]:
-        return executable_at(params["jaxpr"], params["sizes"])(*args)
+        return checked_executable(params["jaxpr"], params["sizes"], wants_gpu(args))(*args)
 
     def _ordinary(self, params: Params) -> Params:
         return {"jaxpr": jaxpr_at(params["jaxpr"], _by_name(params["sizes"])), "name": params["name"]}

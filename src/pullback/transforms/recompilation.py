@@ -14,7 +14,7 @@ _seen: WeakSet[Any] = WeakSet()
 
 
 def _differences(fun: Function, old: Any, new: Any) -> Iterator[str]:
-    """Compare two keys of a jitted function's table: settings, static arguments, tree and types."""
+    """Compare two keys of a jitted function's table: settings, static arguments, tree, device and types."""
     for name, before, now in changed_settings(old[0], new[0]):
         yield f"the setting {name} was {before!r} and is now {now!r}"
     statics = [
@@ -28,10 +28,12 @@ def _differences(fun: Function, old: Any, new: Any) -> Iterator[str]:
                 f"the static argument {name} was {before} and is now {now}"
                 + ", an object that is not equal to it" * (before == now)
             )
+    if old[3] != new[3]:
+        yield f"it now runs on the {'GPU' if new[3] else 'CPU'}"
     if old[2] != new[2]:
         yield f"the structure of (args, kwargs) was {old[2]} and is now {new[2]}"
         return
-    for name, *avals in zip(argument_names(fun, new[2]), old[3:], new[3:], strict=True):
+    for name, *avals in zip(argument_names(fun, new[2]), old[4:], new[4:], strict=True):
         if avals[0] is not avals[1]:
             before, now = (f"{'weakly typed ' * aval.weak_type}{aval}" for aval in avals)
             yield f"the argument {name} was {before} and is now {now}"

@@ -15,6 +15,7 @@ from pullback.core.tracing import Tracer
 from pullback.core.types import Shape, ShapedArray, ShapeDtypeStruct
 from pullback.core.values import Array, to_user
 from pullback.runtime.executable import Code, executable_of
+from pullback.runtime.gpu import GpuCode
 from pullback.transforms.arguments import as_arrays, leaf_paths
 from pullback.transforms.calls import jit_p
 
@@ -47,7 +48,10 @@ class ArgInfo:
 class _Stage:
     """`args_info` is the pair of positional and keyword arguments, without the static ones."""
 
-    def __init__(self, fun_name: str, jaxpr: Jaxpr, args_info: Any, out_tree: PyTreeDef) -> None:
+    def __init__(
+        self, fun_name: str, jaxpr: Jaxpr, args_info: Any, out_tree: PyTreeDef, on_gpu: bool
+    ) -> None:
+        self._on_gpu = on_gpu
         self.fun_name, self.jaxpr, self.args_info, self.out_tree = fun_name, jaxpr, args_info, out_tree
         self._infos, self.in_tree = tree_flatten(args_info)
 
@@ -90,7 +94,10 @@ class _Stage:
         if stage not in STAGES:
             raise ValueError(f"as_text: pullback has no dialect {stage!r}. Choose among {', '.join(STAGES)}.")
         with captured(stage) as texts:  # The caches keep only machine code, so this compiles again.
-            Code(self.jaxpr, unknowns_of(self.jaxpr))
+            if self._on_gpu:
+                GpuCode(self.jaxpr)
+            else:
+                Code(self.jaxpr, unknowns_of(self.jaxpr))
         return "\n".join(texts)
 
     def cost_analysis(self) -> None:
@@ -102,7 +109,7 @@ class Compiled(_Stage):
 
     def __init__(self, *parts: Any) -> None:
         super().__init__(*parts)
-        executable_of(self.jaxpr)
+        executable_of(self.jaxpr, self._on_gpu)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays = self._arrays(args, kwargs)
@@ -111,7 +118,7 @@ class Compiled(_Stage):
                 "Cannot apply JAX transformations to a function lowered and compiled for a particular "
                 f"signature. Transform the jitted {self.fun_name} instead."
             )
-        return self.out_tree.unflatten(map(to_user, executable_of(self.jaxpr)(*arrays)))
+        return self.out_tree.unflatten(map(to_user, executable_of(self.jaxpr, self._on_gpu)(*arrays)))
 
     def as_text(self, dialect: str | None = None) -> str:
         """Return the loops as they run, or another of the stages that `PULLBACK_PRINT` knows."""
@@ -122,8 +129,8 @@ class Lowered(_Stage):
     """A program that closes over no traced value, and so can be compiled."""
 
     def as_text(self, dialect: str | None = None, *, debug_info: bool = False) -> str:
-        """Return the loop IR before any pass, or another of the stages that `PULLBACK_PRINT` knows."""
-        return self._text(dialect or "graph")
+        """Return the loop IR before any pass, for the GPU its PTX, or a stage that `PULLBACK_PRINT` knows."""
+        return self._text(dialect or ("assembly" if self._on_gpu else "graph"))
 
     def compile(self, compiler_options: CompilerOptions | None = None) -> Compiled:
         """Return the machine code, which calls of the jitted function share."""
@@ -132,7 +139,7 @@ class Lowered(_Stage):
                 f"compile: No such compile option: {', '.join(map(repr, compiler_options))}. "
                 "pullback takes none of XLA's options; leave them out."
             )
-        return Compiled(self.fun_name, self.jaxpr, self.args_info, self.out_tree)
+        return Compiled(self.fun_name, self.jaxpr, self.args_info, self.out_tree, self._on_gpu)
 
 
 class Traced(_Stage):
@@ -149,16 +156,18 @@ class Traced(_Stage):
 
     def lower(self, *, lowering_platforms: Sequence[str] | None = None) -> Lowered:
         """Return the program, ready to be shown or compiled."""
-        if set(lowering_platforms or ()) - {"cpu"}:
+        platforms = {"cuda" if each == "gpu" else each for each in lowering_platforms or ()}
+        if len(platforms) > 1 or platforms - {"cpu", "cuda"}:
             raise ValueError(
-                f"lower: lowering_platforms is {lowering_platforms}, but pullback has only 'cpu'."
+                f"lower: lowering_platforms is {lowering_platforms}. Name either 'cpu' or 'cuda'."
             )
         if tracers := hoist_tracers(self.jaxpr)[1]:
             raise TypeError(
                 f"lower: {self.fun_name} closes over a traced value of type {tracers[0].aval}, which "
                 "cannot be compiled in. Pass the value as an argument."
             )
-        return Lowered(self.fun_name, self.jaxpr, self.args_info, self.out_tree)
+        on_gpu = "cuda" in platforms if platforms else self._on_gpu
+        return Lowered(self.fun_name, self.jaxpr, self.args_info, self.out_tree, on_gpu)
 
 
 @runtime_checkable

@@ -161,7 +161,11 @@ class Accessor(Mathematics):
         For AVX-512, LLVM 22 joins a truncation to the store, and then stores that lane at its earlier width.
         """
         is_first_known = self.vector and self.vector.first.op == "constant"
-        if dtype in (dtypes.FLOAT32, dtypes.FLOAT64) or not is_first_known or not self.definitions.target.has("avx512f"):
+        if (
+            dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+            or not is_first_known
+            or not self.definitions.target.has("avx512f")
+        ):
             return mask
         always = self.splat(self.let("icmp ne ptr %context, null"), BOOL, lanes)
         return f"{type_of(BOOL, lanes)} {self.let(f'and {mask}, {always}')}"

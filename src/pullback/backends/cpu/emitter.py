@@ -26,6 +26,7 @@ from pullback.compiler.statements import (
     HostCall,
     LibraryCall,
     Loop,
+    NativeCall,
     Statement,
     Store,
     Switch,
@@ -137,6 +138,8 @@ class _Function(Frame):
             self._call_on_block(text, (statement.target, statement.source), statement.offsets, sizes)
         elif isinstance(statement, Exchange):
             self._exchange(statement)
+        elif isinstance(statement, NativeCall):
+            self._native_call(statement)
         elif isinstance(statement, LibraryCall):
             for output, start in statement.outputs:
                 if start is not None:
@@ -161,6 +164,26 @@ class _Function(Frame):
         operands += [f"i64 {self.size(number)}" for number in (count, size, size * exchange.deals, tag)]
         self.here()
         self._check(self.let(f"call i32 @pullback_exchange(ptr %context, {', '.join(operands)})"))
+
+    def _native_call(self, call: NativeCall) -> None:
+        def operand(x: Expr | Tensor | tuple[Expr, ...]) -> str:
+            if not isinstance(x, tuple):
+                return (
+                    f"ptr {self.pointer(x.storage)}" if isinstance(x, Tensor) else f"i64 {self.value(x).text}"
+                )
+            words, addresses = self._list(x), self.in_prologue(f"alloca [{len(x)} x ptr]")
+            for at in range(len(x)):
+                word, slot = (
+                    self.let(f"getelementptr i64, ptr {each}, i64 {at}") for each in (words, addresses)
+                )
+                self.do(f"store ptr {word}, ptr {slot}")
+            return f"ptr {addresses}"
+
+        operands = ", ".join(map(operand, call.operands))
+        self.here()
+        self.do(
+            f"store i32 {self.let(f'call i32 @{call.symbol}({operands})')}, ptr {self.pointer(call.status)}"
+        )
 
     def _store(self, store: Store) -> None:
         if store.combine == ABORT:
@@ -378,17 +401,9 @@ class _Function(Frame):
             self.label(f"{name}.unreached")
 
     def _switch(self, switch: Switch) -> None:
-        selector = self.value(scalar.convert(switch.selector.load(index.index(0)), INT32)).text
-        self.here()
-        name, last = self.fresh("switch"), len(switch.branches) - 1
-        cases = " ".join(f"i32 {number}, label %{name}.{number}" for number in range(last))
-        self.do(f"switch i32 {selector}, label %{name}.{last} [{cases}]")
-        for number, branch in enumerate(switch.branches):
-            with self.scope([f"{name}.{number}:"]):
-                self.statements(branch)
-                self.here()
-                self.do(f"br label %{name}.end")
-        self.label(f"{name}.end")
+        with self.scope([]):  # The selector may have been written since it was last read.
+            selector = self.value(scalar.convert(switch.selector.load(index.index(0)), INT32)).text
+        self.switch(selector, switch.branches, self.statements)
 
     def _tile(self, tile: Tile) -> None:
         dtype = tile.out.dtype

@@ -4,7 +4,8 @@ import ctypes
 import importlib
 import os
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -109,7 +110,7 @@ def _target_machine(target: Processor, level: int, slot: int) -> Any:
     )
 
 
-def _side_by_side(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
+def side_by_side(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
     """Return the results of tasks that use llvmlite, none of which runs on the main thread.
 
     Signals' handlers run there. Ctrl-C would have to wait for LLVM, or could make llvmlite free memory twice.
@@ -133,15 +134,15 @@ def _side_by_side(tasks: Sequence[Callable[[], Any]]) -> list[Any]:
     return results
 
 
-def object_codes(modules: Sequence[tuple[str, int]], target: Processor) -> list[bytes]:
+def object_codes(modules: Sequence[tuple[str, int]], target: Processor, as_text: bool = False) -> list[bytes]:
     """Return the machine code of modules, each with its level of optimisation, compiled side by side."""
     verifies = settings.enable_checks  # Settings belong to this thread.
     tasks = [
-        partial(_object_code, text, _target_machine(target, level, slot), verifies)
+        partial(_object_code, text, _target_machine(target, level, slot), verifies, as_text)
         for slot, (text, level) in enumerate(modules)
     ]
     try:
-        return _side_by_side(tasks)
+        return side_by_side(tasks)
     except BaseException:  # After Ctrl-C, a thread may still be using its machine.
         _target_machine.cache_clear()
         raise
@@ -153,30 +154,40 @@ def kept_codes(texts: Sequence[str], level: int, others: Sequence[tuple[str, int
     keys = {text: key_of(text, str(level), *target) for text in texts}
     codes = {text: look_up(key) for text, key in keys.items()}
     missing = [text for text in texts if not codes[text]]
+    if others:
+        show("assembly", lambda: b"\n".join(object_codes(others, target, as_text=True)).decode())
     made = object_codes([*others, *[(text, level) for text in missing]], target)
     codes.update({text: keep(keys[text], code) for text, code in zip(missing, made[len(others) :])})
     return [*filter(None, codes.values()), *made[: len(others)]]
 
 
-def _object_code(text: str, machine: Any, verifies: bool = False) -> bytes:
+@contextmanager
+def optimised(text: str, machine: Any, verifies: bool, level: int = 0) -> Iterator[Any]:
+    """Give the module of a text after LLVM's passes, which at level 0 only put stack slots in registers."""
     llvm = load_llvm()
-    library = llvm.ffi.lib
     # A context never gives memory back, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         if verifies:
             module.verify()
-        with llvm.create_new_module_pass_manager() as passes:
-            passes.add_sroa_pass()  # It turns stack slots into registers; no other pass is needed.
-            # llvmlite loses 1.5 kB with each builder, but a used one holds dead pointers and cannot be kept.
-            passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-            library.LLVMPY_DisposeNewModulePassManger(passes)  # Closing it would not free it.
+        # llvmlite loses 1.5 kB with each builder, but a used one holds dead pointers and cannot be kept.
+        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(level or 2))
+        with builder.getModulePassManager() if level else llvm.create_new_module_pass_manager() as passes:
+            passes.add_sroa_pass()
+            passes.run(module, builder)
+            llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(passes)  # Closing it would not free it.
             passes.detach()
-        show("assembly", lambda: machine.emit_assembly(module.clone()))
+        yield module
+
+
+def _object_code(text: str, machine: Any, verifies: bool, as_text: bool) -> bytes:
+    llvm = load_llvm()
+    library = llvm.ffi.lib
+    with optimised(text, machine, verifies) as module:
         # llvmlite holds one lock around every call. Work on separate contexts needs none, so this goes past
         # it.
         with llvm.ffi.OutputString() as message:
-            buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, 1, message)
+            buffer = library.LLVMPY_TargetMachineEmitToMemory._cfn(machine, module, int(not as_text), message)
             if not buffer:
                 raise RuntimeError(f"LLVM could not compile a program: {message}")
         code = ctypes.string_at(library.LLVMPY_GetBufferStart(buffer), library.LLVMPY_GetBufferSize(buffer))
@@ -188,7 +199,7 @@ class Library:
     """Object code in memory. It is freed with this object."""
 
     def __init__(self, codes: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]) -> None:
-        _side_by_side([partial(self._link, load_llvm(), codes, imports, exports)])
+        side_by_side([partial(self._link, load_llvm(), codes, imports, exports)])
 
     def _link(
         self, llvm: Any, codes: Sequence[bytes], imports: Mapping[str, int], exports: Sequence[str]

@@ -34,7 +34,7 @@ def _unless_huge(name: str, x: Expr, fast: Expr) -> Expr:
     return rarely(abs(x) > _REDUCTION_LIMIT[LAYOUTS[x.dtype].width], library_call(name, x), fast)
 
 
-def _shifted_sine(x: Expr, quarter_turns: int) -> Expr:
+def shifted_sine(x: Expr, quarter_turns: int) -> Expr:
     """Return `sin(x + quarter_turns * pi / 2)`. Sine and cosine differ only in the last few operations."""
     quadrant, angle = _reduce_to_quadrant(x)
     square = angle * angle
@@ -49,12 +49,12 @@ def _shifted_sine(x: Expr, quarter_turns: int) -> Expr:
 
 @real_definition
 def sin(x: Expr) -> Expr:
-    return _unless_huge("sin", x, _shifted_sine(x, 0))
+    return _unless_huge("sin", x, shifted_sine(x, 0))
 
 
 @real_definition
 def cos(x: Expr) -> Expr:
-    return _unless_huge("cos", x, _shifted_sine(x, 1))
+    return _unless_huge("cos", x, shifted_sine(x, 1))
 
 
 @real_definition

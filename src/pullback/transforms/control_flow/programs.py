@@ -12,6 +12,7 @@ from pullback.core.pruning import dce_jaxpr
 from pullback.core.values import Array
 from pullback.runtime.eager import primitive_jaxpr
 from pullback.runtime.executable import checked_executable
+from pullback.runtime.platforms import wants_gpu
 
 T = TypeVar("T")
 
@@ -56,10 +57,11 @@ def run_compiled(primitive: Primitive, owner: str, args: Sequence[Array], params
     avals, derived = [arg.aval for arg in args], params[owner].derived
     key: Hashable = (
         primitive,
+        on_gpu := wants_gpu(args),
         settings.is_checked and settings.trace_key,
         *[value for name, value in params.items() if name != owner],
         *avals,
     )
     if key not in derived:
-        derived[key] = checked_executable(primitive_jaxpr(primitive, avals, params))
+        derived[key] = checked_executable(primitive_jaxpr(primitive, avals, params), (), on_gpu)
     return derived[key](*args)
