@@ -31,9 +31,10 @@ small = operation(lambda x, y, size: 100)
 
 # All of these are smooth and moderate between 0.2 and 0.8.
 UNARY = [
-    *[getattr(lax, name) for name in """sqrt rsqrt cbrt exp exp2 expm1 log log1p logistic tan asin acos atan sinh
-    cosh asinh atanh erf erfc erf_inv lgamma digamma bessel_i0e bessel_i1e""".split()],
-    jnp.log2, jnp.log10, special.ndtr, special.log_ndtr, special.erfcx, special.ndtri, lambda x: lax.acosh(x + 1),
+    *[getattr(lax, name) for name in """sqrt rsqrt cbrt exp exp2 expm1 log log1p logistic tan asin acos atan
+    sinh cosh asinh atanh erf erfc erf_inv lgamma digamma bessel_i0e bessel_i1e""".split()],
+    jnp.log2, jnp.log10, special.ndtr, special.log_ndtr, special.erfcx, special.ndtri,
+    lambda x: lax.acosh(x + 1),
 ]  # fmt: skip
 BINARY = [lax.pow, lax.atan2, lax.div, jnp.logaddexp, jnp.hypot]
 ITERATIVE = [lax.igamma, lax.igammac, lambda x, y: lax.zeta(x + 2, y + 1), lambda x, y: lax.betainc(x, y, x)]

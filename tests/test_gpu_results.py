@@ -68,6 +68,10 @@ PROGRAMS = {
     "tiled product": (jnp.matmul, (3, 70, 45), (3, 45, 130)),
     "transposed product": (lambda x, y: (x.T @ y.T).T, (90, 67), (50, 90)),
     "cuBLAS": (lambda x, y: (x @ y, x[5:] @ x.T, y.T @ y), (520, 515), (515, 530)),
+    "narrow product": (
+        lambda x: ((y := jnp.sign(x).astype("bfloat16")) @ y.T).astype(float),
+        (520, 515),
+    ),
     "convolution": (
         grad(lambda x, kernel: convolved(x, kernel).sum(), (0, 1)),
         (2, 5, 12, 12),

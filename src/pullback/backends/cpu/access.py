@@ -15,6 +15,8 @@ from pullback.core import dtypes
 from pullback.core.dimensions import is_symbolic, larger
 from pullback.core.dtypes import BOOL, INT64, UINT8, DType
 
+_WIDE_FLOATS = (dtypes.FLOAT32, dtypes.FLOAT64)
+
 
 class _Place(NamedTuple):
     """The real numbers that one access touches. The stride between lanes is None if it varies."""
@@ -40,7 +42,8 @@ class Accessor(Mathematics):
 
     def __init__(self, definitions: Definitions, private: dict[Tensor, int]) -> None:
         super().__init__(definitions)
-        self.private = private
+        self.private, self.has_avx512 = private, definitions.target.has("avx512f")
+        self.has_blends = not self.has_avx512 and any(map(definitions.target.has, ("avx", "avx2")))
 
     def pointer(self, storage: Tensor) -> str:
         """Return the address of a storage."""
@@ -49,6 +52,10 @@ class Accessor(Mathematics):
     def may_read_around(self, storage: Tensor, distance: int) -> bool:
         """Tell whether it is safe to read this many bytes before and after a storage."""
         return False
+
+    def is_exposed(self, storage: Tensor) -> bool:
+        """Tell whether the bytes after a storage may not exist."""
+        return True
 
     def address(self, storage: Tensor, offset: Expr) -> Value:
         """Return the address at a scalar offset, adding each term in the scope where it changes."""
@@ -116,9 +123,13 @@ class Accessor(Mathematics):
                 source = f"<{lanes} x ptr> {align} {target}"
                 loaded = self.let(f"call {kind} @llvm.masked.gather({source}, {mask}, {zeros})")
             elif mask:
+                mask = self._never_constant(mask, lanes) if self.has_blends else mask
                 loaded = self.let(f"call {kind} @llvm.masked.load(ptr {align} {target}, {mask}, {zeros})")
             else:
-                loaded = self.let(f"load {kind}, ptr {target}, {align}")
+                # LLVM 22 may select between floats by a blend that reads 16 bytes from an operand's address.
+                is_blended = self.has_blends and lanes == 1 and place.dtype in _WIDE_FLOATS
+                is_alone = is_blended and self.is_exposed(place.storage)
+                loaded = self.let(f"load {'volatile ' * is_alone}{kind}, ptr {target}, {align}")
             if positions is None or place.stride in (0, 1):
                 text = loaded
             else:
@@ -150,22 +161,19 @@ class Accessor(Mathematics):
                     continue
                 stored = text if place.stride in (0, 1) else self._spread(kind, text, positions, lanes)
                 if mask:
-                    mask = self._never_constant(mask, place.dtype, lanes)
+                    if self.has_avx512 and place.dtype not in _WIDE_FLOATS:
+                        mask = self._never_constant(mask, lanes)
                     self.do(f"call void @llvm.masked.store({kind} {stored}, ptr {align} {target}, {mask})")
                 else:
                     self.do(f"store {kind} {stored}, ptr {target}, {align}")
 
-    def _never_constant(self, mask: str, dtype: DType, lanes: int) -> str:
-        """Hide a store's typed mask from LLVM, where that might find it to have just one lane.
+    def _never_constant(self, mask: str, lanes: int) -> str:
+        """Hide a typed mask from LLVM 22, which can widen an access whose mask is a constant.
 
-        For AVX-512, LLVM 22 joins a truncation to the store, and then stores that lane at its earlier width.
+        For AVX-512, it joins a truncation to a store of one lane, and stores that at its earlier width. For
+        AVX2, it takes a lane whose value is unused for one that is read, and so loads the whole vector.
         """
-        is_first_known = self.vector and self.vector.first.op == "constant"
-        if (
-            dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
-            or not is_first_known
-            or not self.definitions.target.has("avx512f")
-        ):
+        if not self.vector or self.vector.first.op != "constant":
             return mask
         always = self.splat(self.let("icmp ne ptr %context, null"), BOOL, lanes)
         return f"{type_of(BOOL, lanes)} {self.let(f'and {mask}, {always}')}"

@@ -139,6 +139,9 @@ class Frame(Accessor):
         self.module.margin = max(self.module.margin, aligned(distance))
         return True
 
+    def is_exposed(self, storage: Tensor) -> bool:
+        return storage not in self.module.plan.stack and not self.may_read_around(storage, 16)
+
     def pointer(self, storage: Tensor) -> str:
         if storage not in self.pointers:
             self.pointers[storage] = self._find(storage)
