@@ -73,6 +73,8 @@ def main(module_path: Path, name: str, results_path: Path) -> None:
 
     fn, args = getattr(module, name)(np.random.default_rng(0))
     args = jax.tree.map(lambda a: jnp.asarray(a) if isinstance(a, np.ndarray) else a, args)
+    if (device := jax.devices()[0]).platform == "gpu":
+        args = jax.tree.map(lambda a: jax.device_put(a, device) if isinstance(a, jax.Array) else a, args)
     jax.block_until_ready(args)
 
     start = time.perf_counter()
