@@ -20,7 +20,7 @@ from pullback.backends.cuda import compilation, driver, emitter
 
 FAILED, OUT_OF_MEMORY = real.CUresult.CUDA_ERROR_LAUNCH_FAILED, real.CUresult.CUDA_ERROR_OUT_OF_MEMORY
 WORD, INT = ctypes.c_uint64, ctypes.c_int32
-ACCEPTED = "cuInit cuCtxSetCurrent cuMemPoolSetAttribute cuStreamSynchronize".split()
+ACCEPTED = "cuInit cuCtxSetCurrent cuMemPoolSetAttribute cuStreamQuery cuStreamSynchronize".split()
 HANDLES = "cuDeviceGet cuDevicePrimaryCtxRetain cuStreamCreate cuDeviceGetDefaultMemPool".split()
 # The parameters in cuda.h and cublas_api.h.
 GEMM = [WORD, *[INT] * 5, WORD, WORD, INT, WORD, INT, WORD, WORD, INT]

@@ -58,6 +58,7 @@ def test_jax_platforms_chooses(gpu):
 def test_a_device_array_is_an_array(gpu):
     x = np.asarray(normal(4, 3))
     placed = on_gpu(lambda x: x + 0)(x).block_until_ready()
+    assert placed.is_ready()
     for same in (
         placed,
         pickle.loads(pickle.dumps(placed)),

@@ -13,17 +13,13 @@ from pullback.compiler.statements import (
     Store,
     Swap,
     Switch,
-    While,
     descendants,
+    is_control_flow,
     is_nest,
 )
 from pullback.core.dimensions import typical
 
 _SMALLEST_SWAPPED = 2048
-
-
-def _is_block(statement: Statement) -> bool:
-    return isinstance(statement, Loop | While | Switch) and not is_nest(statement)
 
 
 def reuse_dead_sources(statements: Sequence[Statement], granted: Collection[Tensor] = ()) -> list[Statement]:
@@ -59,7 +55,7 @@ def reuse_dead_sources(statements: Sequence[Statement], granted: Collection[Tens
                     output.share(source)
         kept.append(statement)
     return [
-        *[_with_own_blocks(statement) if _is_block(statement) else statement for statement in kept],
+        *[_with_own_blocks(statement) if is_control_flow(statement) else statement for statement in kept],
         moves,
     ]
 
@@ -113,7 +109,7 @@ def compute_results_in_place(statements: Sequence[Statement], in_loop: bool = Fa
                 new.share(old)
     body = [
         statement.with_bodies(partial(compute_results_in_place, in_loop=not isinstance(statement, Switch)))
-        if _is_block(statement)
+        if is_control_flow(statement)
         else statement
         for statement in body
     ]

@@ -431,6 +431,11 @@ def is_nest(statement: Statement) -> bool:
     return isinstance(statement, Loop) and not statement.is_block
 
 
+def is_control_flow(statement: Statement) -> bool:
+    """Tell whether a statement is one of the user's loops or branches."""
+    return isinstance(statement, Loop | While | Switch) and not is_nest(statement)
+
+
 def descendants(statements: Iterable[Statement]) -> Iterator[Statement]:
     """Yield the statements and all that they contain."""
     for statement in statements:

@@ -12,7 +12,7 @@ from pullback.numpy.promotion import as_operand, common_type, promote_inexact
 from pullback.primitives.arithmetic import ceil_p, floor_p, max_p, min_p
 from pullback.primitives.elementary import log1p_p, log_p, sqrt_p
 from pullback.primitives.elementwise import convert, select, stop_gradient_p
-from pullback.primitives.reductions import cumsum_p, reduce_or_p
+from pullback.primitives.reductions import cumsum_p
 from pullback.primitives.structure import broadcast_to, full, moveaxis
 from pullback.random.arguments import compiled, sample, sample_dtype, sample_shape, single_key
 from pullback.random.streams import split_key, subkeys
@@ -27,10 +27,6 @@ _LARGEST_COUNTED_MEAN = 10
 _BYSTANDER = 10_000, 0.5
 
 
-def _any(x: Array) -> Array:
-    return reduce_or_p.apply(x, axes=tuple(range(x.ndim)))
-
-
 def _by_counting(key: Array, n: Array, p: Array) -> Array:
     """Skip from one success to the next, by geometric numbers, until the trials are used up."""
     log_failure = log1p_p.apply(-p)
@@ -42,7 +38,7 @@ def _by_counting(key: Array, n: Array, p: Array) -> Array:
         return key, select(trials <= n, successes + 1, successes), trials + gap
 
     start = key, full(n.aval, -1), full(n.aval, 0)
-    return while_loop(lambda state: _any(state[2] <= n), skip, start)[1]  # type: ignore[no-any-return]
+    return while_loop(lambda state: (state[2] <= n).any(), skip, start)[1]  # type: ignore[no-any-return]
 
 
 def _stirling_remainder(k: Array) -> Array:
@@ -83,7 +79,7 @@ def _by_rejection(key: Array, n: Array, p: Array) -> Array:
         return key, select(squeezed | under, k, state[1]), state[2] & ~(squeezed | under)
 
     start = key, n, full(array_type(n.shape, dtypes.BOOL), True)
-    return while_loop(lambda state: _any(state[2]), attempt, start)[1]  # type: ignore[no-any-return]
+    return while_loop(lambda state: state[2].any(), attempt, start)[1]  # type: ignore[no-any-return]
 
 
 def _binomial_draw(key: Array, shape: Shape, dtype: DType, n: Any, p: Any) -> Array:

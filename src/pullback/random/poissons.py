@@ -11,7 +11,6 @@ from pullback.lax.special.gamma import lgamma_p
 from pullback.primitives.arithmetic import floor_p
 from pullback.primitives.elementary import exp_p, log1p_p, log_p, sqrt_p
 from pullback.primitives.elementwise import convert, select, stop_gradient_p
-from pullback.primitives.reductions import reduce_or_p
 from pullback.primitives.special import ndtr_p, polynomial
 from pullback.primitives.structure import broadcast_to, full
 from pullback.random.arguments import Draw, by_method, compiled, sample
@@ -26,10 +25,6 @@ _LEAST_LARGE_MEAN = 10
 _GREATEST_SMALL_COUNT = 32
 
 
-def _any(x: Array) -> Array:
-    return reduce_or_p.apply(x, axes=tuple(range(x.ndim)))
-
-
 def _by_counting(key: Array, mean: Array) -> Array:
     """Count the arrivals of a process of rate 1 until the time `mean`."""
 
@@ -42,7 +37,7 @@ def _by_counting(key: Array, mean: Array) -> Array:
         )
 
     start = key, full(mean.aval, -1), full(mean.aval, 0)
-    return while_loop(lambda state: _any(state[2] < mean), wait, start)[1]  # type: ignore[no-any-return]
+    return while_loop(lambda state: (state[2] < mean).any(), wait, start)[1]  # type: ignore[no-any-return]
 
 
 def _log_probability(k: Array, mean: Array) -> Array:
@@ -67,7 +62,7 @@ def _by_rejection(key: Array, mean: Array, wanted: Array) -> Array:
         under = (k >= 0) & ((margin >= 0.013) | (v <= margin)) & (height <= _log_probability(k, mean))
         return key, select(pending, k, count), pending & ~(squeezed | under)
 
-    return while_loop(lambda state: _any(state[2]), attempt, (key, mean, wanted))[1]  # type: ignore[no-any-return]
+    return while_loop(lambda state: state[2].any(), attempt, (key, mean, wanted))[1]  # type: ignore[no-any-return]
 
 
 def _exact(key: Array, mean: Array) -> Array:

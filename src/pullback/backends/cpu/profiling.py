@@ -27,9 +27,8 @@ from pullback.compiler.statements import (
     Statement,
     Store,
     Swap,
-    Switch,
     Tile,
-    is_nest,
+    is_control_flow,
 )
 from pullback.core import dtypes
 
@@ -51,19 +50,15 @@ class Measured:
     leaves: list[Statement] = field(default_factory=list)
 
 
-def _is_block(statement: Statement) -> bool:
-    return not is_nest(statement) and (isinstance(statement, Switch) or bool(statement.children))
-
-
 def _is_opened(statement: Statement) -> bool:
-    if not _is_block(statement) or (isinstance(statement, Loop) and statement.threaded):
+    if not is_control_flow(statement) or (isinstance(statement, Loop) and statement.threaded):
         return False
     return sum(child.work for child in statement.children) >= _SMALLEST_OPENED
 
 
 def _leaves(statements: Sequence[Statement]) -> Iterator[Statement]:
     for statement in statements:
-        yield from _leaves(statement.children) if _is_block(statement) else [statement]
+        yield from _leaves(statement.children) if is_control_flow(statement) else [statement]
 
 
 def _work_of(leaf: Statement, program: Program) -> tuple[int, int]:
@@ -149,7 +144,7 @@ class Profiler:
         for statement in statements:
             if isinstance(statement, Loop) and statement.together:
                 counted.append(statement.with_bodies(partial(self._counted, devices=statement)))
-            elif _is_block(statement):
+            elif is_control_flow(statement):
                 statement = statement.with_bodies(partial(self._counted, devices=devices))
                 counted.append(
                     replace(statement, threaded=False) if isinstance(statement, Loop) else statement
@@ -186,7 +181,9 @@ class Profiler:
             figures = [
                 (counts[at], flops, size) for at, flops, size in map(self._leaves.__getitem__, kernel.leaves)
             ]
-            kernel.runs = min(count for count, _, _ in figures) if not _is_block(kernel.statements[0]) else 1
+            kernel.runs = (
+                min(count for count, _, _ in figures) if not is_control_flow(kernel.statements[0]) else 1
+            )
             kernel.flops, kernel.bytes = (sum(each[0] * each[at] for each in figures) for at in (1, 2))
             kernel.seconds = max(ticks[number] - kernel.runs * ticks[-1], bool(ticks[number]))
         whole = sum(kernel.seconds for kernel in self.kernels) or 1

@@ -39,6 +39,10 @@ class DeviceArray(Array):
         driver().synchronize()
         return self
 
+    def is_ready(self) -> bool:
+        """Tell, without waiting, whether all that has been launched has run."""
+        return not driver().api.cuStreamQuery(driver().stream)[0]
+
     def with_sharding(self, sharding: Sharding) -> Array:
         return self if sharding == _ON_GPU else super().with_sharding(sharding)
 

@@ -33,7 +33,7 @@ from pullback.compiler.statements import (
     Switch,
     While,
     descendants,
-    is_nest,
+    is_control_flow,
 )
 
 _THREADS = 256
@@ -57,7 +57,7 @@ def schedule(program: Program) -> Program:
 
 
 def _leaves(statement: Statement) -> list[Statement]:
-    if is_nest(statement) or not isinstance(statement, Loop | While | Switch):
+    if not is_control_flow(statement):
         return [statement]
     return [leaf for child in statement.children for leaf in _leaves(child)]
 
