@@ -20,7 +20,7 @@ def rounded_to_half(x, exponent_bits, mantissa_bits):
     narrow = x.astype({(5, 10): np.float16, (8, 7): ml_dtypes.bfloat16}[exponent_bits, mantissa_bits])
     flushes = exponent_bits < ml_dtypes.finfo(x.dtype).nexp
     if mantissa_bits >= ml_dtypes.finfo(x.dtype).nmant:
-        narrow = np.where(np.isinf(narrow) | (abs(narrow) < 2.0**-14), narrow, x)
+        narrow = np.where(np.isinf(narrow) | (abs(narrow) < 2.0**-14), narrow.astype(x.dtype), x)
     return np.where(flushes & (abs(narrow) < ml_dtypes.finfo(np.float16).tiny), np.copysign(0, x), narrow)
 
 

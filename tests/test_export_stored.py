@@ -122,8 +122,9 @@ def test_every_primitive_is_stored_or_accounted_for():
     replaced = {"custom_jvp_call", "custom_vjp_call", "new_stack", "stand_in"}
     never_recorded = {"closed_call", "lapack", "polymorphic_call"}
     refused = {"pure_callback", "io_callback", "debug_callback", "check", "check_elements", "custom_lin"}
-    collectives = {"all_gather", "axis_index", "pmax", "pmin", "psum"}
-    assert others == replaced | never_recorded | refused | collectives
+    collectives = {"all_gather", "all_to_all", "axis_index", "pmax", "pmin", "ppermute", "psum"}
+    of_meshes = {"invariant", "psum_invariant", "pvary", "rank_call", "shard_map"}
+    assert others == replaced | never_recorded | refused | collectives | of_meshes
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if lookup(case.name)], ids=str)

@@ -37,11 +37,12 @@ def test_every_primitive_has_a_case():
     for module in pkgutil.walk_packages(pullback.__path__, "pullback."):
         if not module.name.startswith(("pullback.__main__", "pullback.compat")):
             importlib.import_module(module.name)
-    # The primitives that contain programs are tested with their transformations.
+    # The primitives that contain programs or name mesh axes are tested with their transformations.
     defined = [
         name
         for name, primitive in builtin_primitives.items()
-        if not type(primitive).__module__.startswith("pullback.transforms.")
+        if not type(primitive).__module__.startswith(("pullback.transforms.", "pullback.parallel."))
+        and name != "pvary"
     ]
     assert sorted(case.name for case in CASES) == sorted(defined)
 

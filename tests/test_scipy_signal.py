@@ -60,7 +60,7 @@ def test_matches_scipy(check, call):
 
 
 def test_every_function_has_a_row():
-    names = [name for name, value in vars(signal).items() if callable(value)]
+    names = [name for name, value in vars(signal).items() if callable(value) and name[0] != "_"]
     assert not without_a_row(names, CALLS, "scipy.signal.")
 
 
