@@ -21,7 +21,7 @@ PIECES = [*"nm_,()+-*^%09. \0é", "**", "//", "...", "max(", "(n+m)", "^8", "999
 def damaged(text, rng):
     for _ in range(rng.randint(1, 3)):
         start = rng.randrange(len(text) + 1)
-        piece = rng.choice([*PIECES, text[start // 2 : start]]) * rng.choice([1, 1, 1, 1, 2, 40, 5000])
+        piece = rng.choice([*PIECES, text[start // 2 : start][:99]]) * rng.choice([1, 1, 1, 1, 2, 40, 5000])
         text = text[:start] + piece + text[start + rng.choice([0, 0, 1, 3]) :]
     return text
 

@@ -11,6 +11,7 @@ SEEDS = range(5000 if os.environ.get("PULLBACK_WHOLE_TABLES") else 300)
 WIDENED = [
     ("", ((17, 4097), "float16"), "arithmetic", 59570),
     ("x86-64-v3", ((257, 4), "float32"), "scatter", 28574),
+    ("x86-64-v3", ((7, 100, 3), "int32"), "peak", 47354),
 ]
 
 

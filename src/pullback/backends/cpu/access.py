@@ -171,12 +171,12 @@ class Accessor(Mathematics):
         """Hide a typed mask from LLVM 22, which can widen an access whose mask is a constant.
 
         For AVX-512, it joins a truncation to a store of one lane, and stores that at its earlier width. For
-        AVX2, it takes a lane whose value is unused for one that is read, and so loads the whole vector.
+        AVX2, it may load a whole register, even one none of whose lanes is wanted.
         """
         if not self.vector or self.vector.first.op != "constant":
             return mask
-        always = self.splat(self.let("icmp ne ptr %context, null"), BOOL, lanes)
-        return f"{type_of(BOOL, lanes)} {self.let(f'and {mask}, {always}')}"
+        never = self.splat(self.let("icmp eq ptr %context, null"), BOOL, lanes)
+        return f"{type_of(BOOL, lanes)} {self.let(f'xor {mask}, {never}')}"
 
     def _store_pairs(self, place: _Place, parts: Sequence[Expr], lanes: int) -> None:
         real, imaginary = (self.operand(part, lanes) for part in parts)
