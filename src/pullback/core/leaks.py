@@ -53,7 +53,8 @@ def path_to(targets: list[Any]) -> tuple[str, Any] | None:
         for item in level:
             if id(item) in variables:
                 return variables[id(item)] + paths[id(item)], found[ends[id(item)]]
-        holders = gc.get_referrers(*level)
+        # Python 3.13 also finds the tuple of this call's arguments, which `paths` marks.
+        holders = [x for x in gc.get_referrers(*level, paths) if type(x) is not tuple or x[-1] is not paths]
         frontier, ours = set(map(id, level)), (id(found), id(level), id(targets))
         level.clear()
         for holder in holders:
