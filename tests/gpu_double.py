@@ -68,9 +68,6 @@ class Double:
     def accept(self, *_):
         pass
 
-    def _cuDeviceGetName(self, length, device):
-        return b"A double".ljust(length, b"\0")
-
     def _cuGetProcAddress(self, name, version, flags):
         return ctypes.cast(self.native[name.decode()], ctypes.c_void_p).value
 

@@ -33,7 +33,6 @@ class Driver:
                 "Install NVIDIA's driver, or run with JAX_PLATFORMS=cpu."
             ) from error
         device = self.call("cuDeviceGet", 0)
-        self.name: str = self.call("cuDeviceGetName", 256, device).split(b"\0")[0].decode()
         self._context = self.call("cuDevicePrimaryCtxRetain", device)
         self.enter()
         self.stream = self.call("cuStreamCreate", self.api.CUstream_flags.CU_STREAM_NON_BLOCKING)
