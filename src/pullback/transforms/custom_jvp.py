@@ -25,7 +25,15 @@ from pullback.transforms.arguments import (
     leaf_paths,
     name_of,
 )
-from pullback.transforms.batching import Dims, batch_flat, mapped_aval, unmapped_aval
+from pullback.transforms.batching import (
+    NO_AXIS_NAME,
+    Dims,
+    batch_flat,
+    batched_flags,
+    front_dims,
+    mapped_aval,
+    unmapped_aval,
+)
 from pullback.transforms.calls import Params
 from pullback.transforms.custom_calls import (
     CustomCall,
@@ -64,7 +72,11 @@ class CustomJVPCall(CustomCall):
 
         def function(*xs: Array) -> list[Array]:
             outs, found = batch_flat(subfuns[0], axis, xs, dims)
-            settled.append(found)
+            # Batched operands that reach no result and no collective, like the bounds of a clipped gradient,
+            # are there for the backward rule. It must get each member's cotangent, and not their sum.
+            only_for_rule = any(batched_flags(dims)) and not any(batched_flags(found))
+            spreads = only_for_rule and axis.name is NO_AXIS_NAME and self is not custom_jvp_call_p
+            settled.append(front_dims([x.dtype in dtypes.INEXACT for x in outs]) if spreads else found)
             return placed(outs, found)
 
         def rule(*args: Any) -> list[Any]:
