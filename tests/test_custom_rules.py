@@ -174,6 +174,15 @@ def test_a_custom_vjp_with_a_result_that_the_batch_shares(wrapper, size):
     assert_close(grad(WRAPPERS[wrapper](loss), (0, 1))(XS[:size], 1.0), (2 * XS[:size], 3 * XS[:size].sum()))
 
 
+@pytest.mark.parametrize("wrapper", ["plain", "jit", "scan", "cond", "checkpoint"])
+def test_a_backward_rule_gets_each_members_cotangent_where_only_the_rule_reads_the_batch(wrapper):
+    clipped = custom_vjp(lambda bound, x: x)
+    clipped.defvjp(lambda bound, x: (x, bound), lambda bound, g: (None, jnp.clip(g, -bound, bound)))
+    weights = np.array([5.0, 0.5, -1.0], np.float32)
+    loss = lambda x: (vmap(clipped, (0, None))(XS, x) * weights).sum()
+    assert_close(grad(WRAPPERS[wrapper](loss))(1.0), np.clip(weights, -XS, XS).sum())
+
+
 def test_a_rule_that_sends_a_gradient_to_an_argument_that_its_function_ignores():
     reverse, forward = custom_vjp(lambda x, y: y), custom_jvp(lambda x, y: y)
     reverse.defvjp(lambda x, y: (y, x), lambda x, cotangent: (x * cotangent, cotangent))
@@ -208,6 +217,19 @@ def test_a_batching_rule_in_a_loop_survives_differentiation():
     doubled.def_vmap(lambda size, batched, x: (2 * x, True))
     step = lambda _, x: x + doubled(lax.stop_gradient(x))
     assert_close(vmap(pullback.value_and_grad(lambda x: lax.fori_loop(0, 2, step, x)))(XS)[0], 9 * XS)
+
+
+@pytest.mark.parametrize("starts", [[3.0, -1.0, 8.0], [-1.0, -2.0], [2.0]])
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_loop_with_a_batching_rule_ends_in_a_branch_that_a_member_did_not_select(starts, is_shared):
+    doubled = sequential_vmap(lambda x: lax.while_loop(lambda x: x < 10, lambda x: 2 * x, x))
+    starts = np.array(starts, np.float32)
+    function = lambda x, last: lax.cond(x > 0, doubled, lambda x: x, last if is_shared else x)
+    expected = [function(x, starts[-1]) for x in starts]
+    assert_close(jit(vmap(function, (0, None)))(starts, starts[-1]), np.array(expected))
+    slopes = [jvp(function, (x, starts[-1]), (np.float32(1), np.float32(1)))[1] for x in starts]
+    batch = vmap(function, (0, None))
+    assert_close(jvp(batch, (starts, starts[-1]), (starts * 0 + 1, np.float32(1)))[1], np.array(slopes))
 
 
 def test_sequential_vmap_loops():

@@ -9,14 +9,16 @@ from pullback.core.lists import Flags, any_of, cut, interleave, partition
 from pullback.core.primitive import BatchAxis, builtin
 from pullback.core.pytree import broadcast_prefix, tree_flatten
 from pullback.core.staging import hoist_tracers, stage
+from pullback.core.tracing import TraceTag
 from pullback.core.values import Array
 from pullback.primitives.structure import batch_at, instantiate_zeros
 from pullback.transforms.arguments import FlatFunction, Function, flatten_arrays, name_of
-from pullback.transforms.batching import Dims, batched_flags, front_dims, to_front
+from pullback.transforms.batching import NO_AXIS_NAME, Dims, batch_flat, batched_flags, front_dims, to_front
 from pullback.transforms.calls import Call, Params
 from pullback.transforms.control_flow import loops
 from pullback.transforms.custom_calls import positional_arguments
 from pullback.transforms.forward import jvp_flat, jvp_jaxpr, nonzero_flags, nonzeros, with_zeros
+from pullback.transforms.guards import guarded_jaxpr, needs_guard, run_guarded, with_stand_ins
 from pullback.transforms.partial_eval import PartialEvalTrace
 
 # From the size of the batch, which operands are batched, and those, to the results and which are batched.
@@ -25,12 +27,28 @@ Rule = Callable[[int, Flags, Sequence[Array]], tuple[Sequence[Array], Flags]]
 
 class CustomVmapCall(Call):
     always_batches = False
-    guarded = None  # type: ignore[assignment]
 
     def batch(self, axis: BatchAxis, xs: Sequence[Array], dims: Dims, **params: Any) -> tuple[Any, Any]:
         flags = batched_flags(dims)
         outs, batched = params["rule"](axis.size, flags, to_front(axis, xs, dims, flags))
         return outs, front_dims(batched)
+
+    def guarded(self, taken: Array, args: Sequence[Any], params: Params) -> Any:
+        if not needs_guard(jaxpr := params["jaxpr"]):
+            return args, params
+
+        def rule(size: int, flags: Flags, xs: Sequence[Array]) -> tuple[Sequence[Array], Flags]:
+            taken, *xs = xs
+            if not any(flags[1:]):
+                outs = run_guarded(taken.any(), jaxpr_as_fun(jaxpr), *xs)
+                return outs, (False,) * len(outs)
+            # The author's rule runs for all members or none, so the idle ones repeat another's work.
+            axis = BatchAxis(NO_AXIS_NAME, size, TraceTag())
+            stand_ins = lambda taken, *xs: with_stand_ins(taken, xs)
+            xs, _ = batch_flat(stand_ins, axis, [taken, *xs], front_dims(flags))
+            return run_guarded(taken.any(), params["rule"], size, flags[1:], xs)  # type: ignore[no-any-return]
+
+        return [taken, *args], {"jaxpr": guarded_jaxpr(jaxpr), "rule": rule}
 
     def jvp(self, primals: Sequence[Array], tangents: Sequence[Any], *, jaxpr: Jaxpr, **params: Any) -> Any:
         given, count, avals = nonzero_flags(tangents), len(primals), jaxpr.in_avals
