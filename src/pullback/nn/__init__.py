@@ -1,6 +1,8 @@
 """Activations and other functions for neural networks."""
 
-from pullback.nn import initializers
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from pullback.nn.activations import (
     celu,
     elu,
@@ -31,3 +33,14 @@ from pullback.nn.normalizers import log_softmax, logmeanexp, logsumexp, softmax,
 from pullback.numpy.elementary import tanh
 
 hard_swish, swish = hard_silu, silu
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), "initializers"})
+
+
+def __getattr__(name: str) -> _ModuleType:
+    # It needs all of `random`, which takes longer to load than a small program does to compile.
+    if name != "initializers":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f"{__name__}.{name}")
