@@ -171,6 +171,11 @@ def tangent_dtype(dtype: DType) -> DType:
     return dtype if dtype in INEXACT else float0
 
 
+def epsilon(dtype: DType) -> float:
+    """Return the distance from 1 to the next larger number."""
+    return float(ml_dtypes.finfo(dtype).eps)  # type: ignore[no-untyped-call]
+
+
 def extremes(dtype: DType) -> tuple[Any, Any]:
     """Return the least and the greatest value of `dtype`."""
     if dtype in INTEGER:

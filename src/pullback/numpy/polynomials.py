@@ -3,7 +3,6 @@
 from math import perm, prod
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from pullback.core import dtypes
@@ -43,10 +42,6 @@ def _coefficients(name: str, x: Array) -> Array:
 
 def _padded(p: Array, before: int, after: int = 0) -> Array:
     return pad(p, 0, [(before, after, 0), *[(0, 0, 0)] * (p.ndim - 1)])
-
-
-def _epsilon(x: Array) -> float:
-    return float(ml_dtypes.finfo(x.dtype).eps)  # type: ignore[no-untyped-call]
 
 
 def _trimmed(name: str, p: Array, tolerance: float = 0) -> Array:
@@ -121,7 +116,7 @@ def polydiv(u: ArrayLike, v: ArrayLike, *, trim_leading_zeros: bool = False) -> 
     if dividend.size > degree:
         remainder, quotient = scan(step, dividend[:degree], dividend[degree:])
     if trim_leading_zeros:
-        return quotient, _trimmed("polydiv", remainder, _epsilon(remainder) ** 0.5)
+        return quotient, _trimmed("polydiv", remainder, dtypes.epsilon(remainder.dtype) ** 0.5)
     return quotient, _padded(remainder, dividend.size - remainder.size)
 
 
@@ -225,7 +220,7 @@ def polyfit(
     lengths = convert(linalg.norm(design, axis=0), design.dtype)
     lengths = select(lengths == 0, 1, lengths)
     design = design / lengths[None]
-    cutoff = points.size * _epsilon(points) if rcond is None else rcond
+    cutoff = points.size * dtypes.epsilon(points.dtype) if rcond is None else rcond
     solution, residuals, rank, singular = linalg.lstsq(design, targets, cutoff)
     fit = reshape(solution / lengths[:, None], (count, *values.shape[1:]))
     if full:

@@ -22,7 +22,7 @@ def _by_svd(cov: Array) -> Array:
 def _by_eigh(cov: Array) -> Array:
     values, vectors = jnp.linalg.eigh(cov)
     # Rounding can leave an eigenvalue of a singular covariance just below zero.
-    noise = values[..., -1:] * (cov.shape[-1] * float(jnp.finfo(cov.dtype).eps))
+    noise = values[..., -1:] * (cov.shape[-1] * dtypes.epsilon(cov.dtype))
     return vectors * jnp.sqrt(jnp.where((values < 0) & (values >= -noise), 0, values))[..., None, :]
 
 

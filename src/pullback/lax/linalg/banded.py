@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from pullback.core import dtypes
 from pullback.core.dtypes import INT32, DType
 from pullback.core.primitive import builtin
@@ -56,7 +54,7 @@ class TridiagonalSolve(Solver):
         slots = result((size,), dtype), result((size,), INT32), IGNORED_STATUS
         below, pivots, *rest = lapack.call("gttrf", batch, size, *map(Overwrite, diagonals), *slots)
         largest = (abs(_earlier(dl)) + abs(d) + abs(_later(du))).max(-1, keepdims=True)
-        least = select(largest == 0, 1, largest) * float(np.finfo(dtype).eps)
+        least = select(largest == 0, 1, largest) * dtypes.epsilon(dtype)
         pivots = select(
             abs(pivots) < least, convert(select(real_part(pivots) < 0, -least, least), dtype), pivots
         )

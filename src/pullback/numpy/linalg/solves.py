@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from math import inf, prod
 from typing import Any
 
-import numpy as np
-
 from pullback.core import dtypes
 from pullback.core.dimensions import larger, typical
 from pullback.core.values import Array, ArrayLike
@@ -39,10 +37,6 @@ def inv(a: ArrayLike) -> Array:
     """Return the inverses. A singular matrix gives inf or NaN."""
     x = as_square("inv", a)
     return elimination.solve(x, identity(x.shape, x.dtype))
-
-
-def _epsilon(x: Array) -> float:
-    return float(np.finfo(x.dtype).eps)
 
 
 def _is_significant(values: Array, ratio: Any) -> Array:
@@ -90,9 +84,8 @@ def pinv(
     if rtol is not None and rcond is not None:
         raise ValueError("pinv: only one of rtol and rcond may be specified. They mean the same; pass rtol.")
     x = shapes.at_least_matrix("pinv", as_inexact("pinv", a))
-    ratio = next(
-        (each for each in (rtol, rcond) if each is not None), 10 * larger(*x.shape[-2:]) * _epsilon(x)
-    )
+    default = 10 * larger(*x.shape[-2:]) * dtypes.epsilon(x.dtype)
+    ratio = next(each for each in (rtol, rcond, default) if each is not None)
     return _pseudoinverse(bool(hermitian), x, as_operand("pinv", ratio, 1))  # type: ignore[no-any-return]
 
 
@@ -111,10 +104,10 @@ def lstsq(
         raise TypeError(f"lstsq takes a matrix and a vector or matrix, got {a.aval} and {b.aval}. Use vmap.")
     right = b[:, None] if b.ndim == 1 else b
     u, values, vh = svd(a, full_matrices=False)
-    ratio = convert(
-        as_operand("lstsq", _epsilon(a) * larger(*a.shape) if rcond is None else rcond, 2), values.dtype
-    )
-    cutoff = select(ratio < 0, _epsilon(a), ratio) * values.max(initial=0)
+    epsilon = dtypes.epsilon(a.dtype)
+    given = epsilon * larger(*a.shape) if rcond is None else rcond
+    ratio = convert(as_operand("lstsq", given, 2), values.dtype)
+    cutoff = select(ratio < 0, epsilon, ratio) * values.max(initial=0)
     kept = ~((values < cutoff) | (values == 0))
     x = product(adjoint(vh), as_column(_inverted(values, kept), a.dtype) * product(adjoint(u), right))
     rank, residuals = kept.sum(), squared_magnitude(right - product(a, x)).sum(0)
@@ -135,7 +128,7 @@ def matrix_rank(
         return convert((x != 0).any(), dtypes.INT32)
     values = svd(x, compute_uv=False, hermitian=hermitian)
     if tol is None:
-        ratio = larger(*x.shape[-2:]) * _epsilon(x) if rtol is None else rtol
+        ratio = larger(*x.shape[-2:]) * dtypes.epsilon(x.dtype) if rtol is None else rtol
         tol = convert(as_operand("matrix_rank", ratio, 1), values.dtype) * values.max(-1, initial=0)
     return (values > as_operand("matrix_rank", tol)[..., None]).sum(-1)  # type: ignore[no-any-return]
 

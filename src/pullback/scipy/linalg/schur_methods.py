@@ -4,8 +4,6 @@ from collections.abc import Callable
 from math import inf, nan
 from typing import Any
 
-import numpy as np
-
 import pullback.numpy as jnp
 from pullback.core import dtypes
 from pullback.core.dimensions import at_most
@@ -54,7 +52,7 @@ def rsf2csf(T: ArrayLike, Z: ArrayLike, check_finite: bool = True) -> tuple[Arra
     if at_most(form.shape[-1], 1):
         return form, basis
     d, above, below = (jnp.diagonal(form, offset, -2, -1) for offset in (0, 1, -1))
-    is_block = abs(below) > float(np.finfo(form.dtype).eps) * (abs(d[..., :-1]) + abs(d[..., 1:]))
+    is_block = abs(below) > dtypes.epsilon(form.dtype) * (abs(d[..., :-1]) + abs(d[..., 1:]))
     # An eigenvector of each block is (lead, below). The blocks are disjoint, so all can be rotated at once.
     half_gap = (d[..., :-1] - d[..., 1:]) / 2
     root = jnp.sqrt(half_gap * half_gap + above * below)
@@ -121,7 +119,7 @@ def funm(A: ArrayLike, func: Callable[[Array], Array], disp: bool = True) -> Any
     result = basis @ _by_columns(jnp.diag(images), column) @ adjoint(basis)
     if disp:
         return result
-    epsilon, gaps = float(np.finfo(form.dtype).eps), abs(values[:, None] - values)
+    epsilon, gaps = dtypes.epsilon(form.dtype), abs(values[:, None] - values)
     closest = jnp.minimum(select(heights(gaps.shape) > 0, gaps, inf).min(initial=inf), abs(values[:1]).sum())
     coupling = jnp.linalg.norm(upper_triangle(form, strict=True), 1)
     error = (epsilon / select(closest == 0, epsilon, closest) * coupling).clip(epsilon, 1)
@@ -154,6 +152,6 @@ def solve_sylvester(
             return linalg.triangular_solve(_with_diagonal(left, sums[..., j]), rest, left_side=True)
 
         x = u @ _by_columns(adjoint(u) @ _as_complex(c) @ v, column) @ adjoint(v)
-    noise = _EIGENVALUE_ULPS * float(np.finfo(x.dtype).eps) * abs(as_column(left_values, x.dtype))
+    noise = _EIGENVALUE_ULPS * dtypes.epsilon(x.dtype) * abs(as_column(left_values, x.dtype))
     is_singular = (abs(sums) < jnp.maximum(tol, noise)).any((-2, -1), keepdims=True)
     return select(is_singular, nan, x if c.dtype is x.dtype else real_part(x))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from pullback import lax
 from pullback import numpy as jnp
+from pullback.core import dtypes
 from pullback.core.pytree import tree_map
 from pullback.core.values import Array
 
@@ -59,7 +60,7 @@ def line_search(
 ) -> Search:
     """Bracket a minimum and narrow the bracket, in one loop so that the objective is compiled once."""
     # Near a minimum, rounding hides the decrease and only the slopes can tell (Hager and Zhang, 2005).
-    noise = 4 * float(jnp.finfo(x.dtype).eps) * abs(start.value)
+    noise = 4 * dtypes.epsilon(x.dtype) * abs(start.value)
 
     def attempt(search: Search) -> Search:
         step, best = search.next_step, search.best

@@ -121,7 +121,7 @@ def _least_residual(operator: Operator, residual: Array, restart: int, reduction
     The space grows to `restart` vectors, or until the residual has shrunk by the factor `reduction`.
     """
     dtype, places = residual.dtype, jnp.arange(restart + 1)
-    epsilon, norm = float(np.finfo(dtype).eps), jnp.linalg.norm(residual).astype(dtype)
+    epsilon, norm = dtypes.epsilon(dtype), jnp.linalg.norm(residual).astype(dtype)
 
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         j, _, basis, rotation, triangle = state

@@ -5,6 +5,7 @@ from functools import reduce
 from math import pi
 
 from pullback import numpy as jnp
+from pullback.core import dtypes
 from pullback.core.values import Array
 from pullback.primitives.special import polynomial
 
@@ -114,7 +115,7 @@ def to_euler(axes: list[int], intrinsic: bool, q: Array) -> Array:
     middle = 2 * jnp.arctan2(jnp.hypot(c, d), jnp.hypot(a, b))
     half_sum, half_difference = jnp.arctan2(b, a), jnp.arctan2(d, c)
     # In lock only one of the two halves is defined, and the other is free to cancel the last angle.
-    margin, cancelling = max(1e-7, 8 * float(jnp.finfo(q.dtype).eps)), 1 if intrinsic else -1
+    margin, cancelling = max(1e-7, 8 * dtypes.epsilon(q.dtype)), 1 if intrinsic else -1
     half_difference = jnp.where(middle < margin, cancelling * half_sum, half_difference)
     half_sum = jnp.where(middle > pi - margin, cancelling * half_difference, half_sum)
     angles = [half_sum - half_difference, middle, half_sum + half_difference]

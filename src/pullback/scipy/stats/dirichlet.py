@@ -19,7 +19,7 @@ def logpdf(x: ArrayLike, alpha: ArrayLike) -> Array:
             f"dirichlet: x has shape {x.shape} and alpha {alpha.shape}. Pass a vector as alpha, "
             "and as many components along the first axis of x, or one fewer."
         )
-    tolerance = max(1e-6, 4 * float(jnp.finfo(x.dtype).eps))
+    tolerance = max(1e-6, 4 * dtypes.epsilon(x.dtype))
     if x.shape[0] < alpha.size:
         rest = 1 - jnp.sum(x, 0, keepdims=True)
         x = jnp.concatenate([x, where((rest < 0) & (rest > -tolerance), 0, rest)])
