@@ -15,6 +15,7 @@ SIDES = {"small": 16, "large": 500}
 COPIES = 4  # Mapped modes take four operands of half the side, which is the same amount of data.
 BATCH_SECONDS = 5e-4
 BATCHES = 5
+SETTLING_SECONDS = 0.15
 
 
 def prepare(name: str, mode: str, size: str) -> Callable[[], object] | None:
@@ -48,6 +49,13 @@ def prepare(name: str, mode: str, size: str) -> Callable[[], object] | None:
     return lambda: wait(run(*arrays))
 
 
+def settle(call: Callable[[], object]) -> None:
+    """Reach the steady state of an eager call. JAX compiles at the first, and pullback once one is hot."""
+    end = time.perf_counter() + SETTLING_SECONDS
+    while time.perf_counter() < end:
+        call()
+
+
 def main() -> None:
     for line in sys.stdin:
         request, *case = json.loads(line)
@@ -57,7 +65,10 @@ def main() -> None:
             elif request == "prepare":
                 start = time.perf_counter()
                 call = prepare(*case)
-                reply(**({"first": time.perf_counter() - start} if call else {"error": "no gradient"}))
+                first = time.perf_counter() - start
+                if call and "eager" in case:
+                    settle(call)
+                reply(**({"first": first} if call else {"error": "no gradient"}))
             else:
                 repeats = max(1, int(BATCH_SECONDS / timed(call, 1)))
                 reply(seconds=min(timed(call, repeats) for _ in range(BATCHES)))

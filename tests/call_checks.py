@@ -5,6 +5,7 @@ import random
 import re
 import warnings
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import pullback
 import pullback.numpy as jnp
 import pullback.scipy
 from pullback.numpy.replay import CALLS_BEFORE_STAGING
+from pullback.runtime import hot
 from pullback.tree import leaves
 
 _random = np.random.default_rng(0)
@@ -97,9 +99,23 @@ def eagerly(call):
     assert_close(call.ours(*call.operands), call.theirs(*call.operands))
 
 
+def assert_steady(function, calls=CALLS_BEFORE_STAGING + 4):
+    """An eager call gives the same bits at first, when it is replayed, and when it is compiled."""
+    with mock.patch.multiple(hot, _SECONDS_BEFORE_COMPILING=0, _BRIEFEST_SECONDS=0):
+        first, *later = ([(x.aval, x.tobytes()) for x in leaves(function())] for _ in range(calls))
+    assert all(each == first for each in later)
+
+
 def repeated(call):
-    results = [leaves(call.ours(*call.operands)) for _ in range(CALLS_BEFORE_STAGING + 2)]
-    assert [(x.aval, x.tobytes()) for x in results[0]] == [(x.aval, x.tobytes()) for x in results[-1]]
+    assert_steady(lambda: call.ours(*call.operands))
+
+
+def on_views(call):
+    """The bits of a result do not depend on how the operands lie in memory."""
+    transposed = [jnp.asarray(x.T.copy()).T for x in call.operands]
+    flipped = [jnp.flip(jnp.asarray(np.flip(x).copy())) for x in call.operands]
+    first, *others = (leaves(call.ours(*operands)) for operands in (call.operands, transposed, flipped))
+    assert all([x.tobytes() for x in each] == [x.tobytes() for x in first] for each in others)
 
 
 def compiled(call):
@@ -141,7 +157,7 @@ def checks_of(calls, eager_only=()):
     )
     pairs = [
         *[(eagerly, call) for call in (*calls, *eager_only)],
-        *[(check, call) for call in staged for check in (repeated, compiled)],
+        *[(check, call) for call in staged for check in (repeated, on_views, compiled)],
         *[(batched, call) for call in calls if call.names],
         *[(differentiated, call) for call in calls if call.names and SMOOTH.issuperset(call.names)],
     ]

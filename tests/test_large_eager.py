@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from call_checks import assert_steady
 
 import pullback
 import pullback.numpy as jnp
@@ -171,12 +172,22 @@ COMPILED_ONCE_HOT = {
 
 @pytest.mark.parametrize("name", COMPILED_ONCE_HOT)
 def test_calls_that_become_compiled_give_the_bits_of_the_first(name, monkeypatch):
-    monkeypatch.setattr(eager, "_SECONDS_BEFORE_COMPILING", 0)
     compiled = calls_of(monkeypatch, "compiled_primitive", eager)
     eager._plan.cache_clear()
     x, at = jnp.asarray(sample((70_001,), "float32")), jnp.asarray(sample((70_001,), "int32"))
-    assert len({np.asarray(COMPILED_ONCE_HOT[name](x, at)).tobytes() for _ in range(4)}) == 1
+    assert_steady(lambda: COMPILED_ONCE_HOT[name](x, at), 4)
     assert name in [primitive.name for primitive, *_ in compiled]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+@pytest.mark.parametrize("shape", [(50, 70), (300, 301)])
+def test_passing_a_view_to_jit_changes_no_later_result(dtype, shape):
+    work = lambda x: [each.tobytes() for each in (x.sum(0), x.prod(1), x @ x[0], jnp.expm1(x), x * x, abs(x))]
+    x = jnp.asarray(sample(shape, dtype))
+    for view in x.T, x[::-1, ::-1], x[:, ::2], jnp.broadcast_to(x[0], shape):
+        before = work(view)
+        pullback.jit(jnp.negative)(view)
+        assert work(view) == before
 
 
 def test_a_second_shape_compiles_nothing(monkeypatch):

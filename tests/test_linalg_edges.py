@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 import scipy.linalg
+from call_checks import assert_steady
 from linalg_table import ROWS, draw
 
 import pullback
@@ -13,7 +15,7 @@ import pullback.numpy as jnp
 import pullback.scipy.linalg as sla
 from pullback import grad, hessian, jit, lax, vmap
 from pullback.numpy import linalg as la
-from pullback.numpy.replay import CALLS_BEFORE_STAGING
+from pullback.runtime import hot
 from pullback.tree_util import tree_leaves
 
 RNG = np.random.default_rng(0)
@@ -174,10 +176,15 @@ def test_pivots_out_of_range_are_clamped():
 @pytest.mark.parametrize("row", [row for row in ROWS if row.differentiable][::3], ids=lambda row: row.name)
 def test_a_repeated_eager_call_gives_the_same_bits(row):
     arrays = [jnp.asarray(draw(kind, 4, RNG, False)) for kind in row.operands.split()]
-    first, *_, last = (tree_leaves(row.ours(*arrays)) for _ in range(CALLS_BEFORE_STAGING + 2))
-    assert [(x.aval, np.asarray(x).tobytes()) for x in first] == [
-        (x.aval, np.asarray(x).tobytes()) for x in last
-    ]
+    assert_steady(lambda: row.ours(*arrays))
+
+
+@pytest.mark.parametrize(("function", "size"), [(la.inv, 23), (lax.linalg.lu, 29)])
+def test_a_hot_factorization_is_compiled(function, size):
+    x = jnp.asarray(RNG.normal(size=(size, size)).astype("f"))
+    with mock.patch.object(hot, "Code", wraps=hot.Code) as compiler:
+        assert_steady(lambda: function(x))
+    assert compiler.called
 
 
 def test_matrix_functions_at_their_limits():

@@ -15,6 +15,7 @@ from pullback.numpy.index_arrays import contents, flat_mask, in_range, ranks, st
 from pullback.numpy.indexing import eager_read
 from pullback.numpy.indexing_updates import At
 from pullback.numpy.promotion import as_operand, broadcast_shapes, promote_dtypes
+from pullback.numpy.replay import replayed
 from pullback.primitives.addressing import (
     CLIP,
     FILL_OR_DROP,
@@ -63,6 +64,7 @@ def with_axis(x: Array, axis: int | None) -> tuple[Array, int]:
     return (reshape(x, (x.size,)), 0) if axis is None else (x, canonical_axis(axis, x.ndim))
 
 
+@replayed
 def take(
     a: ArrayLike,
     indices: ArrayLike,
@@ -128,6 +130,7 @@ def _lanes(shape: Shape) -> tuple[np.ndarray[Any, Any], ...]:
     return np.indices(shape, sparse=True)
 
 
+@replayed
 def take_along_axis(
     arr: ArrayLike,
     indices: ArrayLike,

@@ -54,6 +54,7 @@ def _sources(counts: Array, total: int) -> Array:
     return cumsum(starts)
 
 
+@replayed
 def repeat(
     a: ArrayLike,
     repeats: Any,

@@ -6,7 +6,7 @@ On large arrays it runs with its elementwise steps fused.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial, wraps
+from functools import wraps
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -22,7 +22,8 @@ from pullback.core.staging import StagingTrace
 from pullback.core.tracing import ambient, ambient_set
 from pullback.core.values import Array
 from pullback.lax.linalg.base import MatrixPrimitive
-from pullback.runtime.eager import _quiet
+from pullback.runtime.eager import _quiet, evaluation
+from pullback.runtime.hot import compiled_once_hot, exact_code
 from pullback.runtime.large import SMALLEST_NATIVE, native_plan, run_fused
 from pullback.transforms.custom_calls import CustomCall
 
@@ -47,15 +48,15 @@ class _Expanding(StagingTrace):
 
 
 def _chain(jaxpr: Jaxpr, assemble: Callable[[Sequence[Array]], Any]) -> _Chain | None:
-    """Return the program as a function of NumPy arrays, or None if NumPy cannot run it."""
+    """Return the program as a Python function, or None if NumPy cannot run it."""
     if any(
         var.aval.size >= SMALLEST_NATIVE for var in [*jaxpr.invars, *[eqn.outvars[0] for eqn in jaxpr.eqns]]
     ):
-        avals = jaxpr.in_avals
-        return lambda *contents: assemble(run_fused(jaxpr, *map(Array, avals, contents)))
+        return lambda *arrays: assemble(run_fused(jaxpr, *arrays))
     scope: dict[str, Any] = {"Array": Array, "asarray": np.asarray, "assemble": assemble}
     names = {var: f"x{at}" for at, var in enumerate(jaxpr.invars)}
     lines = [f"def chain({', '.join(names.values())}):"]
+    lines += [f"    {name} = {name}._contents" for name in names.values()]
 
     def held(value: Any) -> str:
         scope[name := f"c{len(scope)}"] = value
@@ -69,10 +70,10 @@ def _chain(jaxpr: Jaxpr, assemble: Callable[[Sequence[Array]], Any]) -> _Chain |
         primitive = eqn.primitive
         if primitive.evaluate is None or primitive.impl is not None:
             return None
-        result = eqn.outvars[0]
-        if native_plan(primitive, tuple(eqn.params.items()), [atom.aval for atom in eqn.invars], result.aval):
+        avals, out = [atom.aval for atom in eqn.invars], eqn.outvars[0].aval
+        if native_plan(primitive, tuple(eqn.params.items()), avals, out):
             return None
-        evaluate = held(partial(primitive.evaluate, **eqn.params) if eqn.params else primitive.evaluate)
+        evaluate = held(evaluation(primitive, eqn.params, avals, out))
         lines.append(f"    out = {evaluate}({', '.join(map(name_of, eqn.invars))})")
         for at, result in enumerate(eqn.outvars):
             names[result], dtype = f"x{len(names)}", held(dtypes.storage_dtype(result.aval.dtype))
@@ -81,7 +82,7 @@ def _chain(jaxpr: Jaxpr, assemble: Callable[[Sequence[Array]], Any]) -> _Chain |
     results = ", ".join([f"Array({held(out.aval)}, {name_of(out)})" for out in jaxpr.outvars])
     exec("\n".join([*lines, f"    return assemble([{results}])"]), scope)
     chain = scope["chain"]
-    return lambda *contents: _quiet.run(chain, *contents)
+    return lambda *arrays: _quiet.run(chain, *arrays)
 
 
 def _staged(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> _Chain | None:
@@ -94,13 +95,18 @@ def _staged(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str,
                 traced = [trace.new_argument(arg.aval) if type(arg) is Array else arg for arg in args]
                 results, tree = tree_flatten(function(*traced, **kwargs))
                 jaxpr = trace.to_jaxpr(results)
-            is_bare = tree.num_nodes == len(results)
-            return _chain(
-                dce_jaxpr(jaxpr, True, instantiate=True)[0], itemgetter(0) if is_bare else tree.unflatten
-            )
     except (TypeError, ValueError):
         # The call needs an argument's value, or fails on the ordinary route too.
         return None
+    jaxpr = dce_jaxpr(jaxpr, True, instantiate=True)[0]
+    assemble = itemgetter(0) if tree.num_nodes == len(results) else tree.unflatten
+
+    def compiled() -> _Chain | None:
+        code = exact_code(jaxpr)
+        return code and (lambda *arrays: assemble(code(*arrays)))
+
+    chain = _chain(jaxpr, assemble)
+    return chain and compiled_once_hot(chain, compiled)
 
 
 def replayed(function: FunctionT) -> FunctionT:
@@ -115,12 +121,12 @@ def replayed(function: FunctionT) -> FunctionT:
     def call(*args: Any, **kwargs: Any) -> Any:
         if ambient.trace is not ambient.eager or settings.is_checked:
             return function(*args, **kwargs)
-        parts, contents = [settings.trace_key], []
+        parts, arrays = [settings.trace_key], []
         for arg in args:
             kind = type(arg)
             if kind is Array:
                 parts.append(arg.aval)
-                contents.append(arg._contents)
+                arrays.append(arg)
             elif kind in _OPTION_TYPES:
                 parts += kind, arg
             elif kind is float:
@@ -137,10 +143,10 @@ def replayed(function: FunctionT) -> FunctionT:
         except TypeError:  # A tuple holds an array.
             return function(*args, **kwargs)
         if chain is not None:
-            return chain(*contents)
+            return chain(*arrays)
         if key not in chains:
             calls[key] = count = calls.get(key, 0) + 1
-            if count >= (2 if any(x.size >= SMALLEST_NATIVE for x in contents) else CALLS_BEFORE_STAGING):
+            if count >= (2 if any(x.size >= SMALLEST_NATIVE for x in arrays) else CALLS_BEFORE_STAGING):
                 chains[key] = _staged(function, args, kwargs)
             for table in calls, chains:
                 if len(table) > _MOST_SIGNATURES:

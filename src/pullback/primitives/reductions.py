@@ -94,7 +94,8 @@ class Cumulative(Builtin):
 
     def evaluate(self, x: NDArray[Any], *, axis: int, reverse: bool) -> NDArray[Any]:
         wide = dtypes.FLOAT64 if x.dtype in dtypes.FLOATING and self.op == "add" else x.dtype
-        totals = self.ufunc.accumulate(np.flip(x, axis) if reverse else x, axis, wide)
+        totals = (np.flip(x, axis) if reverse else x).astype(wide)  # Casting on the way takes thrice as long.
+        self.ufunc.accumulate(totals, axis, wide, totals)
         return np.flip(totals, axis) if reverse else totals
 
     def batch(

@@ -4,7 +4,6 @@ import contextvars
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -20,15 +19,13 @@ from pullback.core.types import ShapedArray
 from pullback.core.values import Array, as_array
 from pullback.runtime.checking.eager import note
 from pullback.runtime.executable import Code
+from pullback.runtime.hot import IRREGULAR, UNROUNDED, Plan, compiled_once_hot
 from pullback.runtime.large import is_lengthy, native_plan
 
-Plan = Callable[..., Any]
-
-# NumPy is slow at these, and compiled code gives the same bits. So a shape that comes again is compiled, once
-# it has taken about as long as that does.
-_EXACT = frozenset({"gather", "scatter", "scatter-add", "searchsorted", "pad", "iota"})
+# From this many elements, one irregular primitive is worth compiling by itself.
 _SMALLEST_COMPILED = 4096
-_SECONDS_BEFORE_COMPILING = 0.01
+# On real numbers, each of these has one right answer.
+_CORRECTLY_ROUNDED = frozenset("abs add convert_element_type div max min mul sqrt square sub".split())
 
 
 class _Quiet(threading.local):
@@ -40,6 +37,30 @@ class _Quiet(threading.local):
 
 
 _quiet = _Quiet()
+
+
+def evaluation(
+    primitive: Primitive, params: dict[str, Any], avals: Sequence[ShapedArray], out: ShapedArray
+) -> Callable[..., Any]:
+    """Return a primitive's NumPy function, such that its bits depend on the operands' values alone.
+
+    NumPy picks its loop, and so its rounding, by their strides, which change when a view is passed to `jit`.
+    """
+    assert primitive.evaluate is not None
+    evaluate = partial(primitive.evaluate, **params) if params else primitive.evaluate
+    is_real = not any(aval.dtype in dtypes.COMPLEX for aval in avals)
+    if (
+        out.dtype not in dtypes.INEXACT
+        or primitive.name in UNROUNDED
+        or (is_real and primitive.name in _CORRECTLY_ROUNDED)
+    ):
+        return evaluate
+    asarray = np.asarray
+    if len(avals) == 1:
+        return lambda x: evaluate(asarray(x, None, "C"))
+    if len(avals) == 2:  # A product of an array with itself has a routine of its own.
+        return lambda x, y: evaluate(z := asarray(x, None, "C"), z if y is x else asarray(y, None, "C"))
+    return lambda *xs: evaluate(*[asarray(x, None, "C") for x in xs])
 
 
 def _evaluated(evaluate: Callable[..., Any], aval: ShapedArray, arity: int) -> Plan:
@@ -89,29 +110,13 @@ def _plan(primitive: Primitive, params: tuple[tuple[str, Any], ...], *avals: Sha
         return native
     if is_lengthy(primitive, params, avals, result):
         return compiled_primitive(primitive, avals, keywords)
-    evaluate = partial(primitive.evaluate, **keywords) if params else primitive.evaluate
+    evaluate = evaluation(primitive, keywords, avals, as_list(primitive, result)[0])
     if primitive.multiple_results:
         return _evaluated_together(evaluate, result)
     plan = _evaluated(evaluate, result, len(avals))
-    if primitive.name in _EXACT and max(aval.size for aval in (result, *avals[1:])) >= _SMALLEST_COMPILED:
-        return _compiled_once_hot(plan, partial(compiled_primitive, primitive, avals, keywords))
+    if primitive.name in IRREGULAR and max(aval.size for aval in (result, *avals[1:])) >= _SMALLEST_COMPILED:
+        return compiled_once_hot(plan, partial(compiled_primitive, primitive, avals, keywords))
     return plan
-
-
-def _compiled_once_hot(plan: Plan, compiled: Callable[[], Plan]) -> Plan:
-    calls, seconds = 0, 0.0
-    current: Plan
-
-    def timed(*xs: Array) -> Any:
-        nonlocal calls, seconds, current
-        start, result = perf_counter(), plan(*xs)
-        calls, seconds = calls + 1, seconds + perf_counter() - start
-        if calls > 1 and seconds > _SECONDS_BEFORE_COMPILING:
-            current = compiled()
-        return result
-
-    current = timed
-    return lambda *xs: current(*xs)
 
 
 class EagerTrace(Trace):

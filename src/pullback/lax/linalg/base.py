@@ -8,10 +8,13 @@ from typing import Any
 from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
+from pullback.core.config import settings
 from pullback.core.dimensions import at_most, is_symbolic, typical
 from pullback.core.dtypes import INT32, DType
 from pullback.core.errors import InconclusiveDimensionOperation
 from pullback.core.primitive import BatchAxis, Primitive, as_list
+from pullback.core.staging import stage
+from pullback.core.tracing import ambient
 from pullback.core.types import Shape, ShapedArray, array_type
 from pullback.core.values import Array
 from pullback.lax.linalg import lapack
@@ -20,6 +23,7 @@ from pullback.lax.linalg.unrolled import Member, Stack
 from pullback.primitives.base import BatchDims
 from pullback.primitives.structure import all_batched_in_front, iota, moveaxis, reshape
 from pullback.runtime.eager import compiled_primitive
+from pullback.runtime.hot import Plan, compiled_once_hot, exact_code
 
 # The shape and the dtype of each result for one member of the stack.
 MemberTypes = Sequence[tuple[Shape, DType]]
@@ -119,10 +123,9 @@ class MatrixPrimitive(Primitive):
 
     def impl(self, *operands: Array, **params: Any) -> Any:
         key = self, tuple(params.items()), *[x.aval for x in operands]
-        results = _result_types(*key)
-        if self.is_composed(operands, params):
-            return self._returned(self._defined(results, params, *operands))
-        return _compiled(*key)(*operands)
+        if (ambient.trace is not ambient.eager or settings.is_checked) and self.is_composed(operands, params):
+            return self._returned(_definition(*key)(*operands))
+        return _plan(*key)(*operands)
 
     def lower(self, k: Builder, out: Any, *operands: Tensor, **params: Any) -> Any:
         if not self._unrolls(operands, params):
@@ -139,15 +142,18 @@ class MatrixPrimitive(Primitive):
 
 
 @lru_cache(maxsize=1024)
-def _result_types(
-    primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray
-) -> Any:
-    return as_list(primitive, primitive.result_type(*avals, **dict(params)))
+def _definition(primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray) -> Plan:
+    results = as_list(primitive, primitive.result_type(*avals, **dict(params)))
+    return partial(primitive._defined, results, dict(params))
 
 
-@lru_cache(maxsize=64)
-def _compiled(primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray) -> Any:
-    return compiled_primitive(primitive, avals, dict(params))
+@lru_cache(maxsize=256)
+def _plan(primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray) -> Plan:
+    definition = _definition(primitive, params, *avals)
+    if not primitive.is_composed(avals, dict(params)):
+        return compiled_primitive(primitive, avals, dict(params))
+    plan = compiled_once_hot(definition, lambda: exact_code(stage(definition, avals)))
+    return lambda *operands: primitive._returned(plan(*operands))
 
 
 class Solver(MatrixPrimitive):
