@@ -21,6 +21,7 @@ from pullback.core.dimensions import (
     Dimension,
 )
 from pullback.core.dtypes import DType
+from pullback.core.forking import held_across_forks
 
 
 class _IndexType(dtypes.ExtendedDType):
@@ -145,7 +146,7 @@ _shared: dict[tuple[Any, ...], Expr] = {}
 _variables: dict[tuple[str, int], Expr] = {}
 _tables: list[dict[Any, Any]] = [_shared, _variables]
 # Held while any expression is alive. It is re-entrant because lowering may run a user's code.
-lock = threading.RLock()
+lock = held_across_forks(threading.RLock())
 _sessions = 0
 # Passes recurse along chains of operations, which fusion bounds to a few hundred, with a few frames for each.
 _RECURSION_HEADROOM = 20_000

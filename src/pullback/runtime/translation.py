@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
@@ -14,24 +13,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pullback.backends import cpu
-from pullback.compiler import expression
 from pullback.compiler.graph import Body, Graph, Hosted
 from pullback.compiler.printing import show
 from pullback.core import dtypes
 from pullback.core.dimensions import Symbol
 from pullback.core.dtypes import DType
+from pullback.core.forking import held_across_forks
 from pullback.core.jaxpr import Jaxpr
 from pullback.core.pruning import dce_jaxpr
 from pullback.core.types import Shape, array_type
 from pullback.core.values import Array
 from pullback.runtime.lowering import Lowering
 
-_copying = threading.RLock()
-
-# A child must not inherit these locks from a thread that it does not have. Handlers run last first, which
-# takes them in the order that a compilation does.
-for _lock in (_copying, expression.lock):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_copying = held_across_forks(threading.RLock())
 
 
 class Translation(NamedTuple):

@@ -10,25 +10,10 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from pullback.backends.cache import keep, key_of, look_up
-from pullback.compiler import expression
 from pullback.compiler.builder import Machine
 from pullback.compiler.printing import show
 from pullback.core.config import settings
-
-# llvmlite's own lock, once it has loaded. Any thread may hold it, since dropping a function frees its code.
-_llvm_locks: list[Any] = []
-
-
-def _around_fork(method: str) -> Callable[[], object]:
-    return lambda: [getattr(lock, method)() for lock in (expression.lock, *_llvm_locks)]
-
-
-# A fork waits for any compilation to end before it takes LLVM's lock, which the compilation needs.
-os.register_at_fork(
-    before=_around_fork("acquire"),
-    after_in_parent=_around_fork("release"),
-    after_in_child=_around_fork("release"),
-)
+from pullback.core.forking import held_across_forks
 
 
 def _call_locked(function: Any, *args: Any, **options: Any) -> Any:
@@ -48,7 +33,8 @@ def _call_locked(function: Any, *args: Any, **options: Any) -> Any:
 def load_llvm() -> Any:
     """Return llvmlite's binding, ready for this processor."""
     llvm = importlib.import_module("llvmlite.binding")
-    _llvm_locks[:] = [llvm.ffi.lib._lock._lock]
+    # Any thread may hold llvmlite's lock, since dropping a function frees its code.
+    held_across_forks(llvm.ffi.lib._lock._lock)
     llvm.ffi._lib_fn_wrapper.__call__ = _call_locked
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
