@@ -13,6 +13,8 @@ _SMALLEST_PACKED = 1024
 # The greatest elements are sifted from rows with at least this many times as many, in groups of this size.
 _FEWEST_PER_CHOSEN = 16
 _LARGEST_GROUP = 32
+# A pass for each of this many is quicker still, in rows that are too short to sift well.
+_MOST_STRUCK, _LONGEST_STRUCK = 5, 1024
 _SIGN = np.int32(-(2**31))
 
 
@@ -88,11 +90,28 @@ def sorted_values(x: NDArray[Any]) -> NDArray[Any]:
     return out
 
 
+def _struck_out(x: NDArray[Any], count: int) -> NDArray[Any] | None:
+    """Find the greatest elements one by one, or give None if some cannot be told from those struck out."""
+    bits = _ordered_bits(x)
+    rows = np.array(bits, order="C", copy=bits is x or None).reshape(-1, x.shape[-1])
+    flat, starts, least = rows.reshape(-1), np.arange(0, x.size, x.shape[-1]), dtypes.extremes(rows.dtype)[0]
+    positions = np.empty((len(rows), count), np.intp)
+    for column in positions.T:
+        column[:] = rows.argmax(1)
+        if (flat[places := starts + column] == least).any():
+            return None
+        flat[places] = least
+    return positions.reshape(*x.shape[:-1], count)
+
+
 def greatest_positions(x: NDArray[Any], count: int) -> NDArray[Any]:
     """Return where the `count` greatest elements are, in IEEE 754's total order; of equals, the first."""
     x, length = _native(x), x.shape[-1]
     if x.size < _SMALLEST_PACKED or not 0 < count * _FEWEST_PER_CHOSEN <= length:
         return stable_order([~_ordered_bits(x)])[..., :count]
+    are_few = count <= _MOST_STRUCK and length <= _LONGEST_STRUCK
+    if are_few and (positions := _struck_out(x, count)) is not None:
+        return positions
     # At least `count` elements reach the `count`th greatest of the groups' maxima, and seldom many more do.
     rows, depth = x.reshape(-1, length), min(_LARGEST_GROUP, length // (4 * count))
     grouped = length - length % depth

@@ -57,8 +57,17 @@ def _temme(a: Any, x: Any, side: Any, sqrt: Any = sqrt, erfcx: Any = erfcx_p.app
     return 0.5 * erfcx(side * eta * sqrt(a / 2)) + side / (2 * pi) ** 0.5 * correction, -0.5 * a * eta * eta
 
 
+def _upper_from_scipy(a: NDArray[Any], x: NDArray[Any]) -> Any:
+    """SciPy's upper tail is 50 times slower than its lower near zero, so subtract where that loses little."""
+    a, x = np.broadcast_arrays(a, x)
+    value = np.asarray(1 - from_scipy("gammainc")(a.astype(float), x.astype(float)))
+    is_small = value < (0.5 if a.itemsize == 8 else 1e-5)
+    value[is_small] = from_scipy("gammaincc")(a[is_small], x[is_small])
+    return value
+
+
 def _evaluate_tail(upper: bool, a: NDArray[Any], x: NDArray[Any]) -> Any:
-    value = from_scipy("gammaincc" if upper else "gammainc")(a, x)
+    value = _upper_from_scipy(a, x) if upper else from_scipy("gammainc")(a, x)
     if (a > _TEMME_SHAPE).any():  # There SciPy cuts its series short, and can lose every digit.
         a, x = a.astype(float), x.astype(float)
         factor, exponent = _temme(a, x, np.where(x > a, 1, -1), np.sqrt, from_scipy("erfcx"))
