@@ -101,7 +101,7 @@ def eagerly(call):
 
 def assert_steady(function, calls=CALLS_BEFORE_STAGING + 4):
     """An eager call gives the same bits at first, when it is replayed, and when it is compiled."""
-    with mock.patch.multiple(hot, _SECONDS_BEFORE_COMPILING=0, _BRIEFEST_SECONDS=0):
+    with mock.patch.multiple(hot, _SECONDS_BEFORE_COMPILING=0, _BRIEFEST_SECONDS=-np.inf):
         first, *later = ([(x.aval, x.tobytes()) for x in leaves(function())] for _ in range(calls))
     assert all(each == first for each in later)
 

@@ -174,13 +174,20 @@ def test_a_custom_vjp_with_a_result_that_the_batch_shares(wrapper, size):
     assert_close(grad(WRAPPERS[wrapper](loss), (0, 1))(XS[:size], 1.0), (2 * XS[:size], 3 * XS[:size].sum()))
 
 
-@pytest.mark.parametrize("wrapper", ["plain", "jit", "scan", "cond", "checkpoint"])
-def test_a_backward_rule_gets_each_members_cotangent_where_only_the_rule_reads_the_batch(wrapper):
+@pytest.mark.parametrize("wrapper", ["jit", "scan", "cond"])
+@pytest.mark.parametrize("name", [None, "i"])
+def test_a_backward_rule_gets_each_members_cotangent_or_is_refused(wrapper, name):
     clipped = custom_vjp(lambda bound, x: x)
     clipped.defvjp(lambda bound, x: (x, bound), lambda bound, g: (None, jnp.clip(g, -bound, bound)))
     weights = np.array([5.0, 0.5, -1.0], np.float32)
-    loss = lambda x: (vmap(clipped, (0, None))(XS, x) * weights).sum()
-    assert_close(grad(WRAPPERS[wrapper](loss))(1.0), np.clip(weights, -XS, XS).sum())
+    loss = lambda x: (vmap(clipped, (0, None), axis_name=name)(XS, x) * weights).sum()
+    expected = np.clip(weights, -XS, XS).sum()
+    assert_close(grad(loss)(1.0), expected)
+    with pytest.raises(ValueError, match="whole batch shares.*Give all its arguments a batch axis"):
+        grad(WRAPPERS[wrapper](loss))(1.0)
+    remedied = lambda x: (vmap(clipped, axis_name=name)(XS, jnp.full(3, x)) * weights).sum()
+    assert_close(grad(WRAPPERS[wrapper](remedied))(1.0), expected)
+    assert jit(vmap(clipped, (0, None), None))(XS, 1.0) == 1
 
 
 def test_a_rule_that_sends_a_gradient_to_an_argument_that_its_function_ignores():

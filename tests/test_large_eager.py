@@ -1,5 +1,7 @@
 """Eager operations on large arrays, which run as native kernels that take their sizes as arguments."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from call_checks import assert_steady
@@ -8,7 +10,7 @@ import pullback
 import pullback.numpy as jnp
 from pullback.backends.cpu import buffers, compilation, sized
 from pullback.numpy.replay import CALLS_BEFORE_STAGING
-from pullback.runtime import eager, large
+from pullback.runtime import eager, hot, large
 
 FLOATS = ["float32", "float64"]
 NUMBERS = [*FLOATS, "int32", "complex64"]
@@ -165,18 +167,42 @@ COMPILED_ONCE_HOT = {
     "gather": lambda x, at: x.at[at * 400].get(mode="fill"),
     "scatter": lambda x, at: x.at[at].set(x),
     "scatter-add": lambda x, at: x.at[at].add(x),
-    "searchsorted": lambda x, at: jnp.searchsorted(jnp.sort(x), x),
     "pad": lambda x, at: jnp.pad(x, 3),
 }
 
 
 @pytest.mark.parametrize("name", COMPILED_ONCE_HOT)
 def test_calls_that_become_compiled_give_the_bits_of_the_first(name, monkeypatch):
-    compiled = calls_of(monkeypatch, "compiled_primitive", eager)
+    compiled = calls_of(monkeypatch, "Code", hot)
     eager._plan.cache_clear()
     x, at = jnp.asarray(sample((70_001,), "float32")), jnp.asarray(sample((70_001,), "int32"))
     assert_steady(lambda: COMPILED_ONCE_HOT[name](x, at), 4)
-    assert name in [primitive.name for primitive, *_ in compiled]
+    assert name in [eqn.primitive.name for [jaxpr] in compiled for eqn in jaxpr.eqns]
+
+
+@pytest.mark.parametrize("count", [1000, 70_001, 140_001])
+def test_a_search_of_an_unsorted_table_keeps_its_answer(count):
+    table, values = (jnp.asarray(sample((size,), "float32")) for size in (100, count))
+    assert_steady(lambda: jnp.searchsorted(table, values))
+    expected = np.searchsorted(np.sort(table), values)
+    np.testing.assert_array_equal(jnp.searchsorted(jnp.sort(table), values), expected)
+
+
+def test_broadcasts_are_never_written_out(monkeypatch):
+    monkeypatch.setattr(hot, "_SECONDS_BEFORE_COMPILING", 0)
+    row, matrix, columns = jnp.arange(3000.0), jnp.eye(100), jnp.ones((300, 100, 1))
+    tracemalloc.start()
+    for _ in range(CALLS_BEFORE_STAGING + 4):
+        assert jnp.broadcast_to(row, (3000, 3000)).shape == (3000, 3000)
+        assert (jnp.broadcast_to(matrix, (300, 100, 100)) @ columns).shape == columns.shape
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5e6 and 0 in jnp.broadcast_to(row, (3000, 3000))._contents.strides
+
+
+def test_a_replayed_call_returns_its_argument_with_its_placement():
+    x = pullback.device_put(jnp.ones((3, 2)), pullback.devices()[-1])
+    assert all(jnp.reshape(x, x.shape).committed for _ in range(CALLS_BEFORE_STAGING + 2))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])

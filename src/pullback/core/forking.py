@@ -10,7 +10,7 @@ _held: list[Any] = []
 
 
 def held_across_forks(lock: LockT) -> LockT:
-    """Register a re-entrant lock. They are taken in this order, which all other code must keep to."""
+    """Register a re-entrant lock. A fork takes them as registered: compiling, copying, and then LLVM."""
     _locks.append(lock)
     return lock
 

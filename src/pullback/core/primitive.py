@@ -30,6 +30,8 @@ class BatchAxis(NamedTuple):
     name: Hashable
     size: int
     tag: TraceTag
+    # While the rule of a recorded `custom_vjp` runs: which of its inexact results all members share.
+    shared_results: tuple[bool, ...] = ()
 
 
 class Primitive:

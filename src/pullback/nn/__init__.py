@@ -35,8 +35,11 @@ from pullback.numpy.elementary import tanh
 hard_swish, swish = hard_silu, silu
 
 
+__all__ = [*(name for name in globals() if not name.startswith("_")), "initializers"]
+
+
 def __dir__() -> list[str]:
-    return sorted({*globals(), "initializers"})
+    return __all__
 
 
 def __getattr__(name: str) -> _ModuleType:

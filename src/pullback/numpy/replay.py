@@ -2,7 +2,7 @@
 
 A call that keeps coming with the same types and options is staged once, and from then on runs as a bare chain
 of its primitives' NumPy evaluations. Those are the very ones that the ordinary route runs, so the bits agree.
-On large arrays it runs with its elementwise steps fused.
+On large arrays it runs with its elementwise steps fused. Later still it may be compiled (`runtime/hot.py`).
 """
 
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ from pullback.core.tracing import ambient, ambient_set
 from pullback.core.values import Array
 from pullback.lax.linalg.base import MatrixPrimitive
 from pullback.runtime.eager import _quiet, evaluation
-from pullback.runtime.hot import compiled_once_hot, exact_code
+from pullback.runtime.hot import compiled_once_hot
 from pullback.runtime.large import SMALLEST_NATIVE, native_plan, run_fused
 from pullback.transforms.custom_calls import CustomCall
 
@@ -55,8 +55,9 @@ def _chain(jaxpr: Jaxpr, assemble: Callable[[Sequence[Array]], Any]) -> _Chain |
         return lambda *arrays: assemble(run_fused(jaxpr, *arrays))
     scope: dict[str, Any] = {"Array": Array, "asarray": np.asarray, "assemble": assemble}
     names = {var: f"x{at}" for at, var in enumerate(jaxpr.invars)}
-    lines = [f"def chain({', '.join(names.values())}):"]
-    lines += [f"    {name} = {name}._contents" for name in names.values()]
+    arrays = {var: f"array{at}" for at, var in enumerate(jaxpr.invars)}
+    lines = [f"def chain({', '.join(arrays.values())}):"]
+    lines += [f"    {names[var]} = {array}._contents" for var, array in arrays.items()]
 
     def held(value: Any) -> str:
         scope[name := f"c{len(scope)}"] = value
@@ -79,7 +80,11 @@ def _chain(jaxpr: Jaxpr, assemble: Callable[[Sequence[Array]], Any]) -> _Chain |
             names[result], dtype = f"x{len(names)}", held(dtypes.storage_dtype(result.aval.dtype))
             value = f"out[{at}]" if primitive.multiple_results else "out"
             lines.append(f"    {names[result]} = asarray({value}, {dtype})")
-    results = ", ".join([f"Array({held(out.aval)}, {name_of(out)})" for out in jaxpr.outvars])
+    # An argument that is returned stays the same object, and so keeps its placement.
+    results = ", ".join(
+        arrays[out] if out in jaxpr.invars else f"Array({held(out.aval)}, {name_of(out)})"
+        for out in jaxpr.outvars
+    )
     exec("\n".join([*lines, f"    return assemble([{results}])"]), scope)
     chain = scope["chain"]
     return lambda *arrays: _quiet.run(chain, *arrays)
@@ -100,13 +105,8 @@ def _staged(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str,
         return None
     jaxpr = dce_jaxpr(jaxpr, True, instantiate=True)[0]
     assemble = itemgetter(0) if tree.num_nodes == len(results) else tree.unflatten
-
-    def compiled() -> _Chain | None:
-        code = exact_code(jaxpr)
-        return code and (lambda *arrays: assemble(code(*arrays)))
-
     chain = _chain(jaxpr, assemble)
-    return chain and compiled_once_hot(chain, compiled)
+    return chain and compiled_once_hot(chain, jaxpr.out_avals, lambda: jaxpr, assemble)
 
 
 def replayed(function: FunctionT) -> FunctionT:

@@ -13,7 +13,7 @@ _SMALLEST_PACKED = 1024
 # The greatest elements are sifted from rows with at least this many times as many, in groups of this size.
 _FEWEST_PER_CHOSEN = 16
 _LARGEST_GROUP = 32
-# A pass for each of this many is quicker still, in rows that are too short to sift well.
+# Up to this many greatest elements, in rows up to this long, are found sooner one by one.
 _MOST_STRUCK, _LONGEST_STRUCK = 5, 1024
 _SIGN = np.int32(-(2**31))
 

@@ -4,9 +4,12 @@ import contextvars
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import takewhile
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pullback.backends import cpu
 from pullback.core import dtypes
@@ -15,11 +18,12 @@ from pullback.core.jaxpr import Jaxpr
 from pullback.core.primitive import Primitive, as_list
 from pullback.core.staging import stage
 from pullback.core.tracing import Trace, Tracer, ambient_set, install_eager_trace
-from pullback.core.types import ShapedArray
+from pullback.core.types import Shape, ShapedArray
 from pullback.core.values import Array, as_array
+from pullback.primitives.dot import dot_general_p
 from pullback.runtime.checking.eager import note
 from pullback.runtime.executable import Code
-from pullback.runtime.hot import IRREGULAR, UNROUNDED, Plan, compiled_once_hot
+from pullback.runtime.hot import IRREGULAR, SAME_ON_EITHER_ROUTE, Plan, compiled_once_hot
 from pullback.runtime.large import is_lengthy, native_plan
 
 # From this many elements, one irregular primitive is worth compiling by itself.
@@ -39,6 +43,13 @@ class _Quiet(threading.local):
 _quiet = _Quiet()
 
 
+def _row_major_members(x: NDArray[Any], batch: Shape) -> NDArray[Any]:
+    """Return a stack of row-major arrays, without writing out the leading batch axes that are broadcast."""
+    leading = takewhile(batch.__contains__, range(x.ndim))
+    distinct = x[tuple([slice(None if x.strides[axis] else 1) for axis in leading])]
+    return x if distinct.flags.c_contiguous else np.broadcast_to(distinct.copy(), x.shape)
+
+
 def evaluation(
     primitive: Primitive, params: dict[str, Any], avals: Sequence[ShapedArray], out: ShapedArray
 ) -> Callable[..., Any]:
@@ -51,10 +62,12 @@ def evaluation(
     is_real = not any(aval.dtype in dtypes.COMPLEX for aval in avals)
     if (
         out.dtype not in dtypes.INEXACT
-        or primitive.name in UNROUNDED
+        or primitive.name in SAME_ON_EITHER_ROUTE
         or (is_real and primitive.name in _CORRECTLY_ROUNDED)
     ):
         return evaluate
+    if primitive is dot_general_p and (batch := params["dimension_numbers"][1])[0]:
+        return lambda x, y: evaluate(_row_major_members(x, batch[0]), _row_major_members(y, batch[1]))
     asarray = np.asarray
     if len(avals) == 1:
         return lambda x: evaluate(asarray(x, None, "C"))
@@ -115,7 +128,8 @@ def _plan(primitive: Primitive, params: tuple[tuple[str, Any], ...], *avals: Sha
         return _evaluated_together(evaluate, result)
     plan = _evaluated(evaluate, result, len(avals))
     if primitive.name in IRREGULAR and max(aval.size for aval in (result, *avals[1:])) >= _SMALLEST_COMPILED:
-        return compiled_once_hot(plan, partial(compiled_primitive, primitive, avals, keywords))
+        staged = partial(primitive_jaxpr, primitive, avals, keywords)
+        return compiled_once_hot(plan, [result], staged, itemgetter(0))
     return plan
 
 

@@ -42,6 +42,7 @@ _COLUMN_BLOCK = 128
 _PRODUCT_BLOCK = 2048
 # NumPy takes about a tenth of a second for this many terms, or, through BLAS, for this many times more.
 _LENGTHY, _BLAS_SPEEDUP = 1 << 26, 64
+_LENGTHY_SEARCH = 1 << 17
 
 Params = tuple[tuple[str, Any], ...]
 
@@ -88,6 +89,9 @@ def is_lengthy(primitive: Primitive, params: Params, avals: Sequence[ShapedArray
     if primitive is dot_general_p:
         terms = prod(avals[0].shape[axis] for axis in dict(params)["dimension_numbers"][0][0])
         return bool(out.size * terms >= _LENGTHY * (_BLAS_SPEEDUP if out.dtype in dtypes.INEXACT else 1))
+    # The size alone must choose the route, since the two disagree about a table that is not sorted.
+    if primitive.name == "searchsorted":
+        return bool(out.size >= _LENGTHY_SEARCH)
     return isinstance(primitive, Pooling) and out.size * prod(dict(params)["window_dimensions"]) >= _LENGTHY
 
 

@@ -25,15 +25,7 @@ from pullback.transforms.arguments import (
     leaf_paths,
     name_of,
 )
-from pullback.transforms.batching import (
-    NO_AXIS_NAME,
-    Dims,
-    batch_flat,
-    batched_flags,
-    front_dims,
-    mapped_aval,
-    unmapped_aval,
-)
+from pullback.transforms.batching import Dims, batch_flat, mapped_aval, unmapped_aval
 from pullback.transforms.calls import Params
 from pullback.transforms.custom_calls import (
     CustomCall,
@@ -57,6 +49,7 @@ class CustomJVPCall(CustomCall):
     ) -> Any:
         # Whichever of the two functions runs first settles where the results are batched.
         settled: list[Dims] = []
+        shared: list[bool] = []
 
         def placed(values: Sequence[Any], found: Dims, is_tangent: bool = False) -> list[Any]:
             results = []
@@ -72,11 +65,8 @@ class CustomJVPCall(CustomCall):
 
         def function(*xs: Array) -> list[Array]:
             outs, found = batch_flat(subfuns[0], axis, xs, dims)
-            # Batched operands that reach no result and no collective, like the bounds of a clipped gradient,
-            # are there for the backward rule. It must get each member's cotangent, and not their sum.
-            only_for_rule = any(batched_flags(dims)) and not any(batched_flags(found))
-            spreads = only_for_rule and axis.name is NO_AXIS_NAME and self is not custom_jvp_call_p
-            settled.append(front_dims([x.dtype in dtypes.INEXACT for x in outs]) if spreads else found)
+            settled.append(found)
+            shared[:] = [dim is None for x, dim in zip(outs, settled[0]) if x.dtype in dtypes.INEXACT]
             return placed(outs, found)
 
         def rule(*args: Any) -> list[Any]:
@@ -85,7 +75,8 @@ class CustomJVPCall(CustomCall):
                 for x, dim in zip(args, dims * 2)
             ]
             given = [None if type(x) is Zero else dim for x, dim in zip(args, dims * 2)]
-            results, found = batch_flat(subfuns[1], axis, members, given)
+            inner = axis._replace(shared_results=tuple(shared))
+            results, found = batch_flat(subfuns[1], inner, members, given)
             half = len(results) // 2
             settled.append(tuple(other if dim is None else dim for dim, other in zip(found, found[half:])))
             # The tangents of a custom VJP are batched whatever they depend on, so they prove nothing.

@@ -106,16 +106,33 @@ class CustomLinear(Primitive):
     def batch(
         self, axis: BatchAxis, xs: Sequence[Array], dims: Dims, *, num_res: int, bwd: Function, out_avals: Any
     ) -> Any:
+        out_dims = [None if is_shared else 0 for is_shared in axis.shared_results or [False] * len(out_avals)]
+
         def batched(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
-            members = [Zero(mapped_aval(axis.size, 0, x.aval)) if type(x) is Zero else x for x in cotangents]
-            given = [*dims[:num_res], *[None if type(x) is Zero else 0 for x in cotangents]]
+            members, given, is_divided = [], list(dims[:num_res]), False
+            for x, dim in zip(cotangents, out_dims, strict=True):
+                given.append(None if type(x) is Zero else dim)
+                if type(x) is Zero:
+                    x = Zero(mapped_aval(axis.size, dim, x.aval))
+                elif dim is None:  # Only the sum of the members' cotangents is known, so each gets a share.
+                    x, is_divided = convert(x / max(axis.size, 1), x.dtype), True
+                members.append(x)
             results, found = batch_flat(
-                lambda *args: bwd(*cut(args, num_res)), axis, [*residuals, *members], given
+                lambda *args: bwd(*cut(args, num_res)),
+                axis._replace(shared_results=()),
+                [*residuals, *members],
+                given,
             )
+            if is_divided and any(own is None and dim is not None for own, dim in zip(dims[num_res:], found)):
+                raise ValueError(
+                    "vmap: a custom_vjp function inside jit or a loop has a result that the whole batch "
+                    "shares, but its backward rule needs each member's own cotangent. "
+                    "Give all its arguments a batch axis."
+                )
             return list(map(partial(_for_operand, axis.size), results, found, dims[num_res:]))
 
-        avals = tuple([unmapped_aval(axis.size, 0, aval) for aval in out_avals])
-        return self.bind(*xs, num_res=num_res, bwd=batched, out_avals=avals), [0] * len(avals)
+        avals = tuple(map(partial(unmapped_aval, axis.size), out_dims, out_avals))
+        return self.bind(*xs, num_res=num_res, bwd=batched, out_avals=avals), out_dims
 
 
 def _require_zeros(tangents: Sequence[NDArray[Any]]) -> None:

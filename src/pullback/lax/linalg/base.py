@@ -23,7 +23,7 @@ from pullback.lax.linalg.unrolled import Member, Stack
 from pullback.primitives.base import BatchDims
 from pullback.primitives.structure import all_batched_in_front, iota, moveaxis, reshape
 from pullback.runtime.eager import compiled_primitive
-from pullback.runtime.hot import Plan, compiled_once_hot, exact_code
+from pullback.runtime.hot import Plan, compiled_once_hot
 
 # The shape and the dtype of each result for one member of the stack.
 MemberTypes = Sequence[tuple[Shape, DType]]
@@ -152,7 +152,8 @@ def _plan(primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *aval
     definition = _definition(primitive, params, *avals)
     if not primitive.is_composed(avals, dict(params)):
         return compiled_primitive(primitive, avals, dict(params))
-    plan = compiled_once_hot(definition, lambda: exact_code(stage(definition, avals)))
+    results = as_list(primitive, primitive.result_type(*avals, **dict(params)))
+    plan = compiled_once_hot(definition, results, partial(stage, definition, avals), list)
     return lambda *operands: primitive._returned(plan(*operands))
 
 

@@ -61,7 +61,8 @@ def _upper_from_scipy(a: NDArray[Any], x: NDArray[Any]) -> Any:
     """SciPy's upper tail is 50 times slower than its lower near zero, so subtract where that loses little."""
     a, x = np.broadcast_arrays(a, x)
     value = np.asarray(1 - from_scipy("gammainc")(a.astype(float), x.astype(float)))
-    is_small = value < (0.5 if a.itemsize == 8 else 1e-5)
+    # Narrower dtypes can spare the five digits that the subtraction may cancel.
+    is_small = value < (0.5 if a.dtype == np.float64 else 1e-5)
     value[is_small] = from_scipy("gammaincc")(a[is_small], x[is_small])
     return value
 
