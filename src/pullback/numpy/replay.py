@@ -74,7 +74,7 @@ def _chain(jaxpr: Jaxpr, assemble: Callable[[Sequence[Array]], Any]) -> _Chain |
         avals, out = [atom.aval for atom in eqn.invars], eqn.outvars[0].aval
         if native_plan(primitive, tuple(eqn.params.items()), avals, out):
             return None
-        evaluate = held(evaluation(primitive, eqn.params, avals, out))
+        evaluate = held(evaluation(primitive, eqn.params, avals, [var.aval for var in eqn.outvars]))
         lines.append(f"    out = {evaluate}({', '.join(map(name_of, eqn.invars))})")
         for at, result in enumerate(eqn.outvars):
             names[result], dtype = f"x{len(names)}", held(dtypes.storage_dtype(result.aval.dtype))

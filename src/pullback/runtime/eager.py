@@ -51,7 +51,7 @@ def _row_major_members(x: NDArray[Any], batch: Shape) -> NDArray[Any]:
 
 
 def evaluation(
-    primitive: Primitive, params: dict[str, Any], avals: Sequence[ShapedArray], out: ShapedArray
+    primitive: Primitive, params: dict[str, Any], avals: Sequence[ShapedArray], outs: Sequence[ShapedArray]
 ) -> Callable[..., Any]:
     """Return a primitive's NumPy function, such that its bits depend on the operands' values alone.
 
@@ -61,7 +61,7 @@ def evaluation(
     evaluate = partial(primitive.evaluate, **params) if params else primitive.evaluate
     is_real = not any(aval.dtype in dtypes.COMPLEX for aval in avals)
     if (
-        out.dtype not in dtypes.INEXACT
+        not any(out.dtype in dtypes.INEXACT for out in outs)
         or primitive.name in SAME_ON_EITHER_ROUTE
         or (is_real and primitive.name in _CORRECTLY_ROUNDED)
     ):
@@ -123,7 +123,7 @@ def _plan(primitive: Primitive, params: tuple[tuple[str, Any], ...], *avals: Sha
         return native
     if is_lengthy(primitive, params, avals, result):
         return compiled_primitive(primitive, avals, keywords)
-    evaluate = evaluation(primitive, keywords, avals, as_list(primitive, result)[0])
+    evaluate = evaluation(primitive, keywords, avals, as_list(primitive, result))
     if primitive.multiple_results:
         return _evaluated_together(evaluate, result)
     plan = _evaluated(evaluate, result, len(avals))
