@@ -85,7 +85,8 @@ def exact(rng, x, y):
     if is_kind(x, jnp.floating):
         choices += [lambda x: jnp.floor(x / 4), lambda x: jnp.ceil(x / 2), lambda x: jnp.isfinite(x / y)]
         choices += [
-            lambda x: lax.reduce_precision(x, 8, 2),
+            # Its derivative rounds too, which would magnify a last-bit difference in a tangent.
+            lambda x: x + lax.stop_gradient(lax.reduce_precision(x, 8, 2) - x),
             lambda x: lax.nextafter(*lax.stop_gradient((x, y))) > x,
         ]
     return rng.choice(choices)(x)
