@@ -190,6 +190,21 @@ def test_a_backward_rule_gets_each_members_cotangent_or_is_refused(wrapper, name
     assert jit(vmap(clipped, (0, None), None))(XS, 1.0) == 1
 
 
+@pytest.mark.parametrize("generic_batching", [False, True])
+def test_a_true_derivative_serves_a_shared_result_beside_a_batched_one(generic_batching):
+    plain = lambda x, y: (x * y, y * y)
+    function = custom_vjp(plain)
+    apart = lambda saved, g: (saved[1] * g[0], saved[0] * g[0] + 2 * saved[1] * g[1])
+    together = lambda saved, g: (saved[1] * g[0], jnp.stack([saved[0], 2 * saved[1]]) @ jnp.stack(g))
+    function.defvjp(
+        lambda *args: (plain(*args), args),
+        together if generic_batching else apart,
+        generic_batching=generic_batching,
+    )
+    loss = lambda f: lambda xs, y: sum((each * XS**2).sum() for each in vmap(f, (0, None))(xs, y))
+    assert_close(grad(jit(loss(function)), (0, 1))(XS, 1.5), grad(loss(plain), (0, 1))(XS, 1.5))
+
+
 def test_a_rule_that_sends_a_gradient_to_an_argument_that_its_function_ignores():
     reverse, forward = custom_vjp(lambda x, y: y), custom_jvp(lambda x, y: y)
     reverse.defvjp(lambda x, y: (y, x), lambda x, cotangent: (x * cotangent, cotangent))

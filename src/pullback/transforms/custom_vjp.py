@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 from pullback.compiler.builder import Builder
 from pullback.compiler.graph import Tensor
 from pullback.core import dtypes
-from pullback.core.jaxpr import JaxprEqn, jaxpr_as_fun
+from pullback.core.jaxpr import JaxprEqn, Var, jaxpr_as_fun
 from pullback.core.lists import Flags, cut, interleave, partition
 from pullback.core.primitive import BatchAxis, Primitive, builtin
+from pullback.core.pruning import dce_jaxpr
 from pullback.core.pytree import Partial, PyTreeDef, broadcast_prefix, tree_flatten, tree_map
 from pullback.core.staging import stage
 from pullback.core.substitution import substituted
@@ -28,7 +29,14 @@ from pullback.core.zeros import SymbolicZero, Zero
 from pullback.primitives.elementwise import convert
 from pullback.primitives.structure import batch_at, full, reduce_sum
 from pullback.transforms.arguments import FlatFunction, Function, flatten_arrays, leaf_paths, like, name_of
-from pullback.transforms.batching import Dims, batch_flat, mapped_aval, unmapped_aval
+from pullback.transforms.batching import (
+    Dims,
+    batch_flat,
+    batched_flags,
+    front_dims,
+    mapped_aval,
+    unmapped_aval,
+)
 from pullback.transforms.calls import Params
 from pullback.transforms.checkpointing import checkpoint
 from pullback.transforms.closures import closure_convert_flat
@@ -104,35 +112,57 @@ class CustomLinear(Primitive):
         return [*[None] * num_res, *bwd(args[:num_res], cotangents)]
 
     def batch(
-        self, axis: BatchAxis, xs: Sequence[Array], dims: Dims, *, num_res: int, bwd: Function, out_avals: Any
+        self, axis: BatchAxis, xs: Sequence[Array], dims: Dims, *, num_res: int, bwd: Function, **params: Any
     ) -> Any:
-        out_dims = [None if is_shared else 0 for is_shared in axis.shared_results or [False] * len(out_avals)]
+        out_dims = front_dims([not flag for flag in axis.shared_results]) or (0,) * len(params["out_avals"])
+        over_members = partial(batch_flat, axis=axis._replace(shared_results=()))
+
+        def flat_bwd(*args: Any) -> Any:
+            return bwd(*cut(args, num_res))
 
         def batched(residuals: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
-            members, given, is_divided = [], list(dims[:num_res]), False
+            args, given, shares = list[Any](residuals), list(dims[:num_res]), [False] * num_res
             for x, dim in zip(cotangents, out_dims, strict=True):
                 given.append(None if type(x) is Zero else dim)
+                shares.append(dim is None and type(x) is not Zero)
                 if type(x) is Zero:
-                    x = Zero(mapped_aval(axis.size, dim, x.aval))
-                elif dim is None:  # Only the sum of the members' cotangents is known, so each gets a share.
-                    x, is_divided = convert(x / max(axis.size, 1), x.dtype), True
-                members.append(x)
-            results, found = batch_flat(
-                lambda *args: bwd(*cut(args, num_res)),
-                axis._replace(shared_results=()),
-                [*residuals, *members],
-                given,
-            )
-            if is_divided and any(own is None and dim is not None for own, dim in zip(dims[num_res:], found)):
-                raise ValueError(
-                    "vmap: a custom_vjp function inside jit or a loop has a result that the whole batch "
-                    "shares, but its backward rule needs each member's own cotangent. "
-                    "Give all its arguments a batch axis."
-                )
+                    args.append(Zero(mapped_aval(axis.size, dim, x.aval)))
+                else:  # Of a shared result, only the sum of the members' cotangents is known.
+                    args.append(convert(x / max(axis.size, 1), x.dtype) if shares[-1] else x)
+            results, found = over_members(flat_bwd, xs=args, dims=given)
+            summed = [own is None and dim is not None for own, dim in zip(dims[num_res:], found, strict=True)]
+            if any(shares) and any(summed) and not params["generic_batching"]:
+                check = partial(_require_even_shares, flat_bwd, shares, given, summed)
+                over_members(check, xs=args, dims=given)
             return list(map(partial(_for_operand, axis.size), results, found, dims[num_res:]))
 
-        avals = tuple(map(partial(unmapped_aval, axis.size), out_dims, out_avals))
-        return self.bind(*xs, num_res=num_res, bwd=batched, out_avals=avals), out_dims
+        params["out_avals"] = tuple(map(partial(unmapped_aval, axis.size), out_dims, params["out_avals"]))
+        return self.bind(*xs, num_res=num_res, bwd=batched, **params), out_dims
+
+
+def _require_even_shares(
+    bwd: Function, shares: list[bool], dims: list[int | None], summed: list[bool], *args: Any
+) -> list[Any]:
+    """Refuse a rule that does more with a share of a cotangent than add it to a member's own values."""
+    given, avals = nonzero_flags(args), [arg.aval for arg in args]
+    jaxpr = stage(
+        lambda *xs: nonzeros(list(compress(bwd(*with_zeros(given, xs, avals)), summed))),
+        list(compress(avals, given)),
+    )
+    jaxpr = dce_jaxpr(jaxpr, True, instantiate=True)[0]
+    batched = batched_flags(dims)
+    divided, varied = (set(compress(jaxpr.invars, compress(flags, given))) for flags in (shares, batched))
+    for eqn in jaxpr.eqns:
+        operands = {atom for atom in eqn.invars if type(atom) is Var}
+        if operands & divided and operands & varied and eqn.primitive.name not in ("add", "add_any", "sub"):
+            raise ValueError(
+                "vmap: a custom_vjp function inside jit or a loop has a result that the whole batch shares, "
+                "but its backward rule treats each member's cotangent of it differently. Give all its "
+                "arguments a batch axis or, if the rule is the true derivative, pass generic_batching=True."
+            )
+        for reached in divided, varied:
+            reached.update(eqn.outvars if operands & reached else ())
+    return []
 
 
 def _require_zeros(tangents: Sequence[NDArray[Any]]) -> None:
@@ -171,13 +201,20 @@ class custom_vjp(CustomFunction):  # noqa: N801 (JAX's name)
     bwd: Function | None = None
 
     def defvjp(
-        self, fwd: Function, bwd: Function, symbolic_zeros: bool = False, optimize_remat: bool = False
+        self,
+        fwd: Function,
+        bwd: Function,
+        symbolic_zeros: bool = False,
+        optimize_remat: bool = False,
+        generic_batching: bool = False,
     ) -> None:
         """Set `fwd(*args) -> (out, residuals)` and `bwd(*nondiff_args, residuals, cotangent) -> cotangents`.
 
         `optimize_remat` changes no result; residuals that nothing reads are never computed under `jit`.
+        `generic_batching` vouches that `bwd` is the true derivative, for a result that a `vmap` shares.
         """
         self.fwd, self.bwd, self.symbolic_zeros = fwd, bwd, symbolic_zeros
+        self.generic_batching = generic_batching
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -187,14 +224,17 @@ class custom_vjp(CustomFunction):  # noqa: N801 (JAX's name)
                 )
             narrow, fixed, varied = self.separate(args, kwargs)
             leaves, flat = self.flattened(narrow(self.fun), varied)
-            rule = partial(_rule, flat, narrow(self.fwd), partial(self.bwd, *fixed), self.symbolic_zeros)
+            options = self.symbolic_zeros, self.generic_batching
+            rule = partial(_rule, flat, narrow(self.fwd), partial(self.bwd, *fixed), *options)
             return self.bound(custom_vjp_call_p, leaves, flat, Subfunction(rule))
         except Exception as error:
             hide_frames(error)
             raise
 
 
-def _rule(flat: FlatFunction, fwd: Function, bwd: Function, symbolic_zeros: bool, *args: Any) -> list[Any]:
+def _rule(
+    flat: FlatFunction, fwd: Function, bwd: Function, symbolic_zeros: bool, generic_batching: bool, *args: Any
+) -> list[Any]:
     primals, tangents = cut(args, len(args) // 2)
     nonzero = nonzero_flags(tangents)
     pair = fwd(*flat.in_tree.unflatten(map(CustomVJPPrimal, primals, nonzero) if symbolic_zeros else primals))
@@ -225,6 +265,7 @@ def _rule(flat: FlatFunction, fwd: Function, bwd: Function, symbolic_zeros: bool
         return _checked_cotangents(name, results, in_tree, in_avals, nonzero)
 
     params = {"num_res": len(residuals), "bwd": flat_bwd, "out_avals": tuple(compress(out_avals, inexact))}
+    params["generic_batching"] = generic_batching
     douts = custom_lin_p.bind(*residuals, *nonzeros(tangents), **params) if any(inexact) else ()
     return outs + with_zeros(inexact, douts, out_avals)
 
