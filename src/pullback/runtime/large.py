@@ -42,6 +42,7 @@ _COLUMN_BLOCK = 128
 _PRODUCT_BLOCK = 2048
 # NumPy takes about a tenth of a second for this many terms, or, through BLAS, for this many times more.
 _LENGTHY, _BLAS_SPEEDUP = 1 << 26, 64
+# NumPy searches for this many values in about the time that compiling takes.
 _LENGTHY_SEARCH = 1 << 17
 
 Params = tuple[tuple[str, Any], ...]

@@ -124,7 +124,7 @@ class MatrixPrimitive(Primitive):
     def impl(self, *operands: Array, **params: Any) -> Any:
         key = self, tuple(params.items()), *[x.aval for x in operands]
         if (ambient.trace is not ambient.eager or settings.is_checked) and self.is_composed(operands, params):
-            return self._returned(_definition(*key)(*operands))
+            return self._returned(self._defined(_result_types(*key), params, *operands))
         return _plan(*key)(*operands)
 
     def lower(self, k: Builder, out: Any, *operands: Tensor, **params: Any) -> Any:
@@ -142,17 +142,18 @@ class MatrixPrimitive(Primitive):
 
 
 @lru_cache(maxsize=1024)
-def _definition(primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray) -> Plan:
-    results = as_list(primitive, primitive.result_type(*avals, **dict(params)))
-    return partial(primitive._defined, results, dict(params))
+def _result_types(
+    primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray
+) -> Any:
+    return as_list(primitive, primitive.result_type(*avals, **dict(params)))
 
 
 @lru_cache(maxsize=256)
 def _plan(primitive: MatrixPrimitive, params: tuple[tuple[str, Any], ...], *avals: ShapedArray) -> Plan:
-    definition = _definition(primitive, params, *avals)
+    results = _result_types(primitive, params, *avals)
     if not primitive.is_composed(avals, dict(params)):
         return compiled_primitive(primitive, avals, dict(params))
-    results = as_list(primitive, primitive.result_type(*avals, **dict(params)))
+    definition = partial(primitive._defined, results, dict(params))
     plan = compiled_once_hot(definition, results, partial(stage, definition, avals), list)
     return lambda *operands: primitive._returned(plan(*operands))
 
